@@ -79,9 +79,11 @@ def parse_yaml(text: str, path: Path) -> Map:
         documents = [node for event in events if (node := builder.build(event, 0)) is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        tabs = "; indent with spaces, not tabs" if "\t" in "".join(text.split("\n")[line : line + 1]) else ""
+        near = text.split("\n")[max(line - 1, 0) : line + 1]
+        hint = "; indent with spaces, not tabs" * ("\t" in near[-1]) if near else ""
+        hint += "; retype the no-break spaces here or on the line above" * ("\xa0" in "".join(near))
         begun = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise InputError(f"{path}:{line + 1}: not valid YAML: {error.problem}{begun}{tabs}") from None
+        raise InputError(f"{path}:{line + 1}: not valid YAML: {error.problem}{begun}{hint}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise InputError(f"{path}:{line}: {error.reason}; save the file as UTF-8 text") from None

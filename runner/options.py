@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 
+from ..scoring.errors import InputError
 from ..scoring.results import Location
 from .documents import read_text
 
@@ -43,11 +45,22 @@ def dotenv(matrix: Location) -> Iterator[None]:
     added: dict[str, str] = {}
     for path in (Path(".env"), matrix_file(matrix).parent / ".env"):
         if path.is_file():
-            values = dotenv_values(stream=io.StringIO(read_text(path)))
-            added |= {name: value for name, value in values.items() if value and not os.environ.get(name)}
+            added |= {name: value for name, value in _read_dotenv(path).items() if value and not os.environ.get(name)}
     os.environ.update(added)
     try:
         yield
     finally:
         for name in added:
             os.environ.pop(name, None)
+
+
+def _read_dotenv(path: Path) -> dict[str, str | None]:
+    """Its errors quote no line, since any may hold a secret."""
+    text, lines = read_text(path), {}
+    for name, value, (source, start), is_broken in parse_stream(io.StringIO(text)):
+        line = start + source.removesuffix(source.lstrip()).count("\n")  # it starts at the blank lines above
+        if is_broken or (name and value is None):
+            raise InputError(f"{path}:{line}: expected NAME=value, with any quotes closed")
+        if name and lines.setdefault(name, line) != line:
+            raise InputError(f"{path}:{line}: {name!r} is given twice; the first is at {path}:{lines[name]}")
+    return dotenv_values(stream=io.StringIO(text))
