@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from .documents import read_text
 
@@ -83,11 +83,10 @@ def listed(value: Any) -> Any:
 
 
 T = TypeVar("T")
-_EITHER = WithJsonSchema({"type": ["number", "string"]})
-Duration = Annotated[float, Field(gt=0), BeforeValidator(seconds), _EITHER]
-Megabytes = Annotated[int, Field(gt=0), BeforeValidator(megabytes), _EITHER]
-Dollars = Annotated[float, Field(ge=0), BeforeValidator(dollars), _EITHER]
-Count = Annotated[int, Field(gt=0), BeforeValidator(count), _EITHER]
+Duration = Annotated[float, Field(gt=0), BeforeValidator(seconds)]
+Megabytes = Annotated[int, Field(gt=0), BeforeValidator(megabytes)]
+Dollars = Annotated[float, Field(ge=0), BeforeValidator(dollars)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(count)]
 ExistingPath = Annotated[Path, BeforeValidator(existing_path)]
 Many = Annotated[tuple[T, ...], BeforeValidator(listed)]
 Prose = Annotated[str, AfterValidator(_text_or_file)]

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/matrix.json
 # Every task runs with every combination of the axes' values.
 #
 #   quadrat plan matrix.yaml    shows what would run, and spends nothing
