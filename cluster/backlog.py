@@ -37,7 +37,7 @@ def in_rounds(cells: list[Cell], taken: set[tuple[str, int]]) -> Iterator[Job]:
 
 def _claims(job: Job) -> list[str]:
     """The back end counts once for each sandbox that the trial may hold."""
-    return [*job.cell.claims, *[job.cell.backend] * (job.cell.team.sandboxes - 1)]
+    return [*job.cell.claims, *[job.cell.backend] * (job.cell.sandboxes - 1)]
 
 
 class Backlog:

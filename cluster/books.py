@@ -10,7 +10,7 @@ from ..runner.cell import Cell
 from ..runner.check import COMMANDS
 from ..runner.ending import Ending
 from ..runner.work import PROCESS
-from ..scoring.checks import TESTS, Grade, score
+from ..scoring.checks import TESTS, Grade, Rule, score
 from ..scoring.outcomes import KEPT, Status
 from ..scoring.results import Results
 from ..scoring.shard import Record, charged
@@ -66,6 +66,9 @@ class Books:
     def _replayable(self, job: Job) -> Iterator[tuple[tuple[bool, ...], str]]:
         """Its unchanged commands. The best witness passed, on work that left something outside its archives."""
         name, rules = job.stored or "", {rule.hash: rule for rule in job.cell.rules if rule.kind in COMMANDS}
+        if job.cell.judges:  # which costs money, and need not agree with itself
+            return
+        rules = {key: rule for key, rule in rules.items() if not _is_apart(rule, job.cell)}
         left_something = bool(self.store.rows(name)["attempts"][name].get("outside_archive"))
         for grade in self._grades(name):
             if (rule := rules.get(grade["check_hash"])) and rule.id == grade["check"] and grade["state"] == "graded":
@@ -153,10 +156,16 @@ class Books:
             return True
         if attempt["outside_archive"] != PROCESS:  # an archive or the transcript is missing
             return not score(cell.rules, self._grades(name)).due
-        return all(rule.kind not in COMMANDS for rule, _ in score(cell.rules, self._grades(name)).due)
+        return all(
+            rule.kind not in COMMANDS or _is_apart(rule, cell) for rule, _ in score(cell.rules, self._grades(name)).due
+        )
 
     def _grades(self, name: str) -> list[Grade]:
         return cast(list[Grade], list(self.store.rows(name)["grades"].values()))
 
     def _charged(self, name: str) -> float:
         return charged(self.store.rows(name))
+
+
+def _is_apart(rule: Rule, cell: Cell) -> bool:
+    return rule.kind == TESTS and all(step.verifier_environment for step in cell.task.stages)

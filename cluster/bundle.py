@@ -12,13 +12,13 @@ from typing import Any
 from ..runner.check import Script
 from ..runner.documents import error_at, read_yaml
 from ..runner.planning import Plan, plan
-from ..runner.task import find_tasks
+from ..runner.sources import is_git
+from ..runner.task_sources import PARTS, find_tasks
 from ..runner.units import listed
 from ..sandboxes.folder import LITTER
 from ..scoring.errors import InputError
 
 MAX_BYTES = 500 * 2**20
-TASK_PARTS = "instruction.md task.toml checks.yaml persona.md .harborignore environment tests solution workspace"
 FILE_KEYS, FOLDER_KEYS = {"instructions", "script", "checks", "prompts", "workflow"}, {"skills", "files", "examples"}
 """Below these keys, a value that is the path of a file, or also of a folder, means it."""
 
@@ -43,8 +43,9 @@ def _named(planned: Plan) -> Iterator[Path]:
     matrix, base = planned.matrix, planned.matrix.path.parent
     yield matrix.path
     yield from _in_document(matrix.source, base, ())
-    for task in find_tasks([_relative(pattern) for pattern in listed(matrix.source["tasks"])], base):
-        yield from (task.path / part for part in TASK_PARTS.split() if (task.path / part).exists())
+    here = [_relative(pattern) for pattern in listed(matrix.source["tasks"]) if not is_git(pattern)]
+    for task in find_tasks(here, base)[0]:
+        yield from (task.path / part for part in PARTS if (task.path / part).exists())
         if (task.path / "checks.yaml").exists():
             yield from _in_document(read_yaml(task.path / "checks.yaml"), task.path, ())
 
@@ -92,7 +93,7 @@ def _below(root: Path) -> Iterator[Path]:
 
 def _is_clutter(folder: Path, root: Path) -> bool:
     is_results = (folder / "runs").is_dir() and (folder / "journal").is_dir()
-    is_history = folder == root / ".git" and root.name not in TASK_PARTS.split()
+    is_history = folder == root / ".git" and root.name not in PARTS
     return is_results or is_history or folder.name in LITTER
 
 

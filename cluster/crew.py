@@ -11,7 +11,7 @@ import ray
 from ray.exceptions import RayError
 
 from ..runner.cell import Cell, Images
-from ..runner.work import ELSEWHERE, TRANSCRIPT, TURNS, WORKSPACE
+from ..runner.work import TRANSCRIPT, is_work
 from ..scoring.files import Files
 from . import parcels
 from .actor import TrialActor
@@ -158,16 +158,13 @@ class Crew:
         with contextlib.suppress(RayError):  # its keeper finds out too
             await started
             for order in orders:
-                for name, size in (
-                    (WORKSPACE, REPORT_BYTES),
-                    (ELSEWHERE, REPORT_BYTES),
-                    (TURNS, REPORT_BYTES),
-                    (TRANSCRIPT, None),
-                ):
-                    with (
-                        contextlib.suppress(FileNotFoundError),
-                        await asyncio.to_thread(self.files.open, f"artifacts/{order.attempt_id}/{name}") as file,
-                    ):
+                home = f"artifacts/{order.attempt_id}/"
+                names = [
+                    path.removeprefix(home) for path in await asyncio.to_thread(self.files.sizes, home.rstrip("/"))
+                ]
+                for name in filter(is_work, names):
+                    size = None if name == TRANSCRIPT else REPORT_BYTES
+                    with await asyncio.to_thread(self.files.open, home + name) as file:
                         while data := await asyncio.to_thread(file.read, size):
                             await post.actor.receive_work.remote(order.attempt_id, name, data)
                 await post.actor.start.remote([order], {})

@@ -15,7 +15,7 @@ S3_PLACE = "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT
 def variables_for(plan: Plan, out: str) -> dict[str, str]:
     """An empty value unsets the head's."""
     variables = _with_key(S3_KEY[0], [*S3_KEY, *S3_PLACE]) if out.startswith("s3://") else {}
-    for route in (agent.route for cell in plan.cells for agent in cell.agents if agent.route):
+    for route in (route for cell in plan.cells for route in cell.routes):
         if route.key_env:
             usual = KEY_VARIABLES.get(route.provider, "")
             url = "GOOGLE_GEMINI_BASE_URL" if route.provider == "google" else usual.replace("API_KEY", "BASE_URL")
@@ -23,7 +23,7 @@ def variables_for(plan: Plan, out: str) -> dict[str, str]:
     for name in {cell.backend for cell in plan.cells}:
         with contextlib.suppress(SandboxError):
             variables |= {key: value for key, value in open_backend(name).variables().items() if value}
-    return variables
+    return variables | {name: os.environ[name] for name in plan.matrix.launch.host_variables if name in os.environ}
 
 
 def _with_key(key: str, names: Sequence[str]) -> dict[str, str]:

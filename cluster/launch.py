@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 from ..runner.attempt import now
 from ..runner.blocking import wait_for
-from ..runner.cell import Images
 from ..runner.images import Prepared, prepare_images
 from ..runner.options import Options, dotenv
 from ..runner.planning import Plan, make_plan
@@ -146,7 +145,7 @@ def _runnable(jobs: list[Job], images: Prepared, books: Books, say: Callable[[st
     for error in {image for image in images.values() if isinstance(image, SandboxError)}:
         say(str(error))
         books.fail((job for job in jobs if images[job.cell.id] is error and not job.stored), str(error))
-    return [job for job in jobs if isinstance(images[job.cell.id], Images)]
+    return [job for job in jobs if isinstance(images[job.cell.id], dict)]
 
 
 def _work(plan: Plan, images: Prepared, books: Books, backlog: Backlog, show: Callable[[Progress], None]) -> str | None:
@@ -174,7 +173,7 @@ def _work(plan: Plan, images: Prepared, books: Books, backlog: Backlog, show: Ca
         on_node = {name: backend.takes_room for name, backend in kinds.items()}
         sizing = size_up(plan.cells, on_node, nodes(), min(plan.concurrency, backlog.total), not terms.is_remote)
         crew = Crew(
-            terms, sizing, {key: each for key, each in images.items() if isinstance(each, Images)}, books.store.files
+            terms, sizing, {key: each for key, each in images.items() if isinstance(each, dict)}, books.store.files
         )
         ledger = Ledger(plan.budget, spent.total_usd + spent.unsettled_usd)
         return await Coordinator(books, backlog, ledger, forecast, crew, plan.concurrency).run(show)

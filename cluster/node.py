@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from ..runner.cell import Cell, Images
 from ..runner.images import PREPARE_SECONDS, image_key
+from ..runner.site import GRADING, WORKER
 from ..sandboxes import Image, SandboxError, Spec
 from ..sandboxes.backend import Backends
 from ..sandboxes.toolbox import PYTHON, architecture
@@ -26,22 +27,20 @@ class Node:
             await self._once(folder.digest, lambda folder=folder: self.mailbox.fetch(folder.tar))
         if not self.backends[cell.backend].is_on_node:
             return images
-        grading = await self._image(cell, cell.grading_spec)
-        return Images(grading if for_grading else await self._image(cell, cell.spec), grading)
+        names = [name for name in cell.sites if name != WORKER or not for_grading]
+        found = {name: await self._image(cell.backend, cell.sites[name].spec) for name in names}
+        if not cell.spec.built_id and (own := found[GRADING].id) != cell.image_id:
+            raise SandboxError(f"this node has another version of the image ({own[:19]}); name it by its digest")
+        return found
 
-    async def _image(self, cell: Cell, spec: Spec) -> Image:
+    async def _image(self, backend: str, spec: Spec) -> Image:
         async def prepare() -> Image:
             toolboxes = (box.folder(architecture()) for box in (*spec.toolboxes, PYTHON))
-            for cached in (*toolboxes, *([spec.context.tar] if spec.context else [])):
+            for cached in (*toolboxes, *(each.context.tar for each in spec.sources.values() if each.context)):
                 await self.mailbox.fetch(cached)
-            return await asyncio.wait_for(
-                self.backends[cell.backend].prepare(spec), spec.build_timeout + PREPARE_SECONDS
-            )
+            return await asyncio.wait_for(self.backends[backend].prepare(spec), spec.build_timeout + PREPARE_SECONDS)
 
-        image = await self._once(image_key(cell.backend, spec), prepare)
-        if not spec.context and image.id != cell.image_id:
-            raise SandboxError(f"this node has another version of the image ({image.id[:19]}); name it by its digest")
-        return image
+        return await self._once(image_key(backend, spec), prepare)
 
     async def is_out(self, name: str) -> bool:
         """Ask a back end whether it still answers. One that does not is asked until it does."""

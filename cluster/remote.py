@@ -8,7 +8,7 @@ import ray
 from ray.exceptions import RayError
 
 from ..sandboxes import Backend, Image, SandboxError, Spec, Unavailable, open_backend
-from ..sandboxes.backend import Backends
+from ..sandboxes.backend import Backends, combined_id
 from ..sandboxes.toolbox import Architecture, architecture
 
 NODE_SECONDS = 1200
@@ -26,6 +26,10 @@ def _on_node(backend: str, method: str, *arguments: Any) -> tuple[Any, str]:
     return asyncio.run(call()), architecture()
 
 
+def _alone(spec: Spec) -> Spec:
+    return dataclasses.replace(spec, toolboxes=(), services=())
+
+
 class OnCluster:
     """It asks one node, and leaves the building to each node's actors."""
 
@@ -40,15 +44,20 @@ class OnCluster:
         return await self._ask("probe")
 
     async def find(self, spec: Spec) -> str | None:
-        return spec.context.digest if spec.context else await self._ask("find", spec)
+        """What is built counts by its files, so only the named images are asked for."""
+        found = [
+            each.source if each.context else await self._ask("find", _alone(each)) for each in spec.sources.values()
+        ]
+        return combined_id(found) if all(found) else None
 
     async def prepare(self, spec: Spec) -> Image:
         for toolbox in spec.toolboxes:
             await toolbox.fetch(self._architecture)
-        if spec.context:
-            await asyncio.to_thread(spec.context.snapshot)
-        elif not await self.find(spec):
-            await self._ask("prepare", dataclasses.replace(spec, toolboxes=()))
+        for each in spec.sources.values():
+            if each.context:
+                await asyncio.to_thread(each.context.snapshot)
+            elif not await self.find(_alone(each)):
+                await self._ask("prepare" if each is spec else "obtain", _alone(each))
         return Image(await self.find(spec) or "", python="")
 
     async def _ask(self, method: str, *arguments: Any) -> Any:

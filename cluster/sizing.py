@@ -34,7 +34,7 @@ def size_up(
     cells: Sequence[Cell], on_node: Mapping[str, bool], nodes: Sequence[Size], at_once: int, is_private: bool
 ) -> Sizing:
     def size(cell: Cell) -> Size:
-        boxes = cell.team.sandboxes
+        boxes = cell.sandboxes
         cpus, memory = (
             ((cell.spec.cpus or 0) * boxes, (cell.spec.memory_mb or 0) * boxes * 2**20)
             if on_node[cell.backend]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -16,7 +17,8 @@ from .gateway.server import Gateway
 from .gateway.session import Allowance
 from .rent import rented
 from .scrub import Scrubber
-from .task import fill
+from .site import WORKER
+from .task import Task
 
 FULL_SECONDS, SECOND_FULL_SECONDS = 6 * 3600, 300
 """How long an attempt waits for room in a full account, and how long if it holds a sandbox that others wait for."""
@@ -51,10 +53,17 @@ class Attempt:
     outlet: Outlet
     pacer: Pacer
     handed_key: str = field(default="", repr=False)
-    """A real key that the matrix hands to a harness. It is taken out of all that is stored."""
+    """A real key that the matrix hands to a harness."""
+    step: Task = field(init=False)
+    """What the worker is working on: the task, or one of its steps."""
+    secrets: list[str] = field(init=False, repr=False)
+    """They are taken out of all that is stored."""
     _scrubbers: dict[str, Scrubber] = field(default_factory=dict)
     _held: int = 0
     _cost: float | None = 0.0
+
+    def __post_init__(self) -> None:
+        self.step, self.secrets = self.cell.task, list(filter(None, [self.handed_key, *self.cell.variables.secrets]))
 
     def bill(self, usd: float | None) -> None:
         """Add the cost of one of the worker's sandboxes."""
@@ -62,43 +71,46 @@ class Attempt:
         self.record("attempts", sandbox_cost_usd=self._cost)
 
     def record(self, table: str, **columns: Any) -> None:
-        if key := self.handed_key:
+        for key in self.secrets:
             columns = {
                 name: each.replace(key, "[key]") if isinstance(each, str) else each for name, each in columns.items()
             }
         self.outlet.row(table, {"attempt_id": self.id, **columns})
 
     def save(self, name: str, data: bytes, last: bool = True) -> None:
-        self.outlet.file(
-            self.id, name, self._scrubbers.setdefault(name, Scrubber(self.handed_key)).feed(data, last), last
-        )
+        self.outlet.file(self.id, name, self._scrubbers.setdefault(name, Scrubber(self.secrets)).feed(data, last), last)
 
     @contextlib.asynccontextmanager
-    async def sandbox(self, bill: Callable[[float | None], None], for_grading: bool = False) -> AsyncIterator[Sandbox]:
-        """A fresh sandbox of the cell's. `bill` gets its cost once it has been released."""
-        spec, image = (
-            (self.cell.grading_spec, self.images.grading) if for_grading else (self.cell.spec, self.images.worker)
-        )
-        environment = self.cell.task.file.environment
-        rate, env = self.cell.rate, fill(environment.env)
+    async def sandbox(self, bill: Callable[[float | None], None], site: str = WORKER) -> AsyncIterator[Sandbox]:
+        """A fresh sandbox at one of the cell's sites. `bill` gets its cost once it has been released."""
         per_second = self.cell.settings.sandbox.creations_per_second or self.backend.creations_per_second
         deadline, pause = time.monotonic() + (SECOND_FULL_SECONDS if self._held else FULL_SECONDS), 0.5
         while True:
             await self.pacer.wait(per_second)
-            async with rented(self.allowance, rate):
-                started, is_full, box = time.monotonic(), False, None
-                try:
-                    async with lease(self.backend, spec, image, self.labels, environment.workdir, env) as box:
-                        await box.reset("/logs/agent", "/logs/verifier", "/logs/artifacts")
-                        self._held += 1
-                        try:
-                            yield box
-                        finally:
-                            self._held -= 1
-                        return
-                except Full:
-                    if not (is_full := box is None and started < deadline):
-                        raise
-                finally:
-                    bill(0.0 if is_full else None if rate is None else rate * (time.monotonic() - started))
+            box = None
+            try:
+                async with self._lease(site, bill) as box:
+                    yield box
+                return
+            except Full:
+                if box or time.monotonic() > deadline:
+                    raise
             await asyncio.sleep(random.uniform(0.5, 1) * (pause := min(2 * pause, 30)))
+
+    @contextlib.asynccontextmanager
+    async def _lease(self, name: str, bill: Callable[[float | None], None]) -> AsyncIterator[Sandbox]:
+        site = self.cell.sites[name]
+        image = dataclasses.replace(self.images[name], **site.compose.overrides)
+        async with rented(self.allowance, site.rate):
+            rate, started, box = site.rate, time.monotonic(), None
+            try:
+                async with lease(self.backend, site.spec, image, self.labels, site.workdir, site.env) as box:
+                    self._held += 1
+                    await box.reset("/logs/agent", "/logs/verifier", "/logs/artifacts")
+                    yield box
+            except Full:
+                rate = rate if box else 0.0
+                raise
+            finally:
+                self._held -= bool(box)
+                bill(None if rate is None else rate * (time.monotonic() - started))

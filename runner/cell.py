@@ -3,23 +3,25 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..sandboxes import Folder, Image, Spec
 from ..scoring.catalog import fingerprint
 from ..scoring.checks import Rule
 from ..scoring.tables import Row
 from .check import Check
+from .gateway.providers import Route
 from .harnesses import Agent
 from .rules import rules_of
 from .settings import Settings
-from .task import Task, fill
+from .site import WORKER, Site
+from .task import Task
 from .team import Team
+from .variables import EMBEDDED, Variables, fill, references
 
-
-class Images(NamedTuple):
-    worker: Image
-    grading: Image
+Images = dict[str, Image]
+"""For each of a cell's sites."""
+DEFAULT_SECONDS = 7200
 
 
 @dataclass(frozen=True)
@@ -34,54 +36,71 @@ class Cell:
     markers: tuple[str, ...]
     """What blind judges must not see: the paths that give away any arm of the matrix."""
     backend: str
-    spec: Spec
-    grading_spec: Spec
-    """For restored copies: with the grader's toolboxes, and without the worker's."""
+    sites: Mapping[str, Site]
+    variables: Variables
+    judges: Mapping[str, Route]
+    """For each key that its tests ask for."""
     network: str
-    """What the sandbox gets, which is the back end's default where the task does not say."""
+    """What the worker gets, which is the back end's default where the task does not say."""
     image_id: str
     """The hash of the build context, or the back end's id for a named image."""
     trials: int
-    rate: float | None
-    """What one of its sandboxes costs, in dollars a second."""
-    refusals: tuple[str, ...]
-    """Why its back end cannot run it."""
     notes: tuple[str, ...] = ()
+    outage: str | None = None
+    """Why its back end does not answer."""
+
+    @property
+    def spec(self) -> Spec:
+        return self.sites[WORKER].spec
+
+    @property
+    def rate(self) -> float | None:
+        return self.sites[WORKER].rate
+
+    @property
+    def sandboxes(self) -> int:
+        """How many a trial may hold at once."""
+        return self.team.sandboxes + any(step.verifier_environment for step in self.task.steps[:-1])
 
     @property
     def agents(self) -> list[Agent]:
         return [agent for agent in (self.worker, *self.team.roles.values(), self.team.user, self.grader) if agent]
 
+    @property
+    def routes(self) -> list[Route]:
+        return [*(agent.route for agent in self.agents if agent.route), *self.judges.values()]
+
     @functools.cached_property
     def credentials(self) -> set[str]:
-        return {agent.route.credential for agent in self.agents if agent.route}
+        return {route.credential for route in self.routes}
 
     @functools.cached_property
     def claims(self) -> set[str]:
         """The names under which its trials can be limited or paused."""
-        return {
-            self.id,
-            self.backend,
-            *self.credentials,
-            *(agent.route.provider for agent in self.agents if agent.route),
-        }
+        return {self.id, self.backend, *self.credentials, *(route.provider for route in self.routes)}
 
     @property
     def folders(self) -> list[Folder]:
         """What its trials upload."""
-        return self.task.folders + self.worker.treatment.folders
+        mounted = [folder for site in self.sites.values() for folder in site.folders]
+        return self.task.folders + self.worker.treatment.folders + mounted
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
         """Everything that can change what the worker does."""
-        task, spec, is_oracle = self.task, self.spec, self.worker.harness == "oracle"
-        seen = {
-            "instruction": fingerprint(task.instruction),
-            "files": [folder.digest for folder in task.starting_files],
-            "env": fill(task.file.environment.env),
+        task, spec, site = self.task, self.spec, self.sites[WORKER]
+        seen = self._seen(task) | {
+            "env": fill(task.file.environment.env, self.variables.marks),
             "workdir": task.file.environment.workdir,
-            "user": task.file.agent.user,
-            "solution": is_oracle and task.solution and [task.solution.digest, fill(task.file.solution.env)],
+            "compose": site.compose.identity,
+            "health": task.file.environment.healthcheck and task.file.environment.healthcheck.model_dump(),
+            "steps": [_used(self._seen(step)) for step in task.steps],
+        }
+        headers = (text for server in self.worker.treatment.mcp.values() for text in server.headers.values())
+        seen["headers"] = {
+            name: self.variables.marks[name]
+            for name, _ in references(headers, EMBEDDED)
+            if name in self.variables.marks
         }
         sandbox = {"backend": self.backend, "image": self.image_id, "network": self.network, "region": spec.region}
         sandbox |= {"cpus": spec.cpus, "memory_mb": spec.memory_mb, "storage_mb": spec.storage_mb}
@@ -89,6 +108,28 @@ class Cell:
             name: spec.options.get(name) for name in ("reach", "runtime")
         }  # the options that a worker can notice
         return {"task": _used(seen), "worker": self.worker.identity, "sandbox": _used(sandbox), **self.team.identity}
+
+    def _seen(self, step: Task) -> dict[str, Any]:
+        """Of a task or a step. What is collected for a separate verifier counts, since it cannot be collected later."""
+        file, is_oracle, baseline = step.file, self.worker.harness == "oracle", self.spec.first_policy
+        return {
+            "instruction": fingerprint(step.instruction),
+            "files": [folder.digest for folder in step.starting_files],
+            "user": file.agent.user,
+            "solution": is_oracle
+            and step.solution
+            and [step.solution.digest, fill(file.solution.env, self.variables.marks)],
+            "network": self.spec.policies
+            and file.agent.network not in (None, baseline)
+            and [str(baseline), str(file.agent.network)],
+            "collect": [each.model_dump() for each in file.verifier.collect],
+            "artifacts": step.verifier_environment and ["separate", *(each.model_dump() for each in file.artifacts)],
+            "seconds": step.step and self.seconds_for(step),
+            "health": step.step and step.step.healthcheck and step.step.healthcheck.model_dump(),
+        }
+
+    def seconds_for(self, step: Task) -> float:
+        return seconds_for(step, self.settings)
 
     @functools.cached_property
     def config_id(self) -> str:
@@ -127,6 +168,11 @@ class Cell:
                 "sandbox_network": self.network,
             },
         }
+
+
+def seconds_for(step: Task, settings: Settings) -> float:
+    """The worker's time for a task or a step."""
+    return float(settings.limits.time or step.file.agent.timeout_sec or DEFAULT_SECONDS)
 
 
 def _used(settings: dict[str, Any]) -> dict[str, Any]:

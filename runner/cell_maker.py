@@ -3,27 +3,29 @@
 import dataclasses
 from collections.abc import Sequence
 
-from ..sandboxes import Backend, Spec, Unavailable, backends
-from ..sandboxes.backend import DEFAULT_IMAGE, Backends
+from ..sandboxes import Spec, Toolbox, Unavailable, backends
+from ..sandboxes.backend import Backends
 from ..scoring.checks import TESTS
 from ..scoring.errors import InputError, suggest
 from . import browser
 from .agents import UNRESOLVED, Casting
-from .cell import Cell
-from .check import COMMANDS
+from .cell import Cell, seconds_for
+from .check import COMMANDS, Check
 from .checks import Placed, applying, read_checks
-from .documents import error_at, key_of, typed
+from .documents import error_at, key_of
+from .grading import commands
 from .grading.blinding import markers_of
-from .grading.commands import seconds_for
 from .harnesses import Agent
 from .matrix import Arm, Matrix
 from .obstacles import remarks
 from .options import Options
 from .settings import SandboxSettings
+from .site import GRADING, WORKER, Site, Siting
 from .task import Task
 from .team import BUILD_LOOP, Team
+from .variables import Variables
+from .verifier_judges import judges_of
 
-DEFAULT_SECONDS = 7200
 MARGIN_SECONDS = 300
 """For a sandbox's start, set-up and archives."""
 
@@ -45,6 +47,8 @@ class CellMaker:
         """What `run` has yet to download."""
         self._casting, self._markers = Casting(matrix.path.parent, pins, options.rehearse, online), markers_of(arms)
         self._arms: dict[int, tuple[Agent, Team, Agent | None, list[Placed]]] = {}
+        self._variables = Variables.read(matrix.launch.host_variables, pins)
+        self._sitings: dict[int, Siting] = {}
         self._outages: dict[str, str | None] = {}
         self._images: dict[str, str] = {}
 
@@ -54,7 +58,7 @@ class CellMaker:
         for check, source in task.checks:  # a task also serves matrices that lack what its advisory checks name
             self.matrix.check(source.get("when") or {}, "when", strict=check.severity != "advisory")
         checks = applying([*task.checks, *shared], arm.labels | {"task": task.name})
-        if not (task.checks or shared or task.file.steps):
+        if not (task.checks or shared):
             raise InputError(f"{task.path}: nothing grades this task; add tests/test.sh or checks.yaml")
         if not any(check.judge for check in checks):
             grader = None
@@ -62,43 +66,46 @@ class CellMaker:
             raise error_at(
                 arm.source, f"{task.name} has judge checks, so the matrix needs `grader: {{model: provider/name}}`"
             )
-        seconds = worker.limits.time or task.file.agent.timeout_sec or DEFAULT_SECONDS
-        name, spec = await self._backend_name(arm), _spec(task, arm)
-        backend, outage = self.opened[name], await self._outage(name)
-        for key in spec.options.keys() - set(backend.options):
-            valid, place = [*SandboxSettings.model_fields, *backend.options], key_of(arm.source["sandbox"], key)
-            if not self.options.sandbox:  # which leaves another back end's options unused
-                raise error_at(place, f"unknown key 'sandbox.{key}'; {suggest(key, valid)}")
-        grading = sum(
-            seconds_for(check, task) * (1 + (check.kind == TESTS)) for check in checks if check.kind in COMMANDS
-        )
-        spec = dataclasses.replace(
-            spec,
-            lifetime=max(
-                seconds + grading + ((team.user and team.user.limits.time) or 0), (grader and grader.limits.time) or 0
-            )
-            + MARGIN_SECONDS,
-        )
-        scripts, operates = any(check.browser for check in checks), any(check.tools for check in checks)
+        siting, seconds = await self._siting(arm), sum(seconds_for(step, arm.settings) for step in task.stages)
+        worker, team = _with_own(worker, team, task, seconds)
+        sites = _sites(siting, task, checks, [worker, *team.roles.values(), team.user], team, grader)
+        spec = sites[WORKER].spec
+        policy = task.stages[0].file.agent.network or spec.policies[0] if spec.policies else None
+        try:
+            judges = judges_of(task, arm.settings, self.pins, self.options.rehearse)
+        except ValueError as error:
+            raise InputError(f"{task.name}: {error}") from None
         cell = Cell(
             task=task,
             labels=arm.labels,
             settings=arm.settings,
-            worker=dataclasses.replace(worker, limits=worker.limits.model_copy(update={"time": float(seconds)})),
+            worker=worker,
             team=team,
             grader=grader,
             checks=checks,
             markers=self._markers,
-            backend=name,
-            spec=_equipped(spec, [worker, *team.roles.values(), team.user], scripts or team.uses_browser),
-            grading_spec=_equipped(spec, [grader], scripts or operates),
-            network=spec.network or backend.default_network,
-            image_id=await self._image_id(name, spec),
+            backend=siting.name,
+            sites=sites,
+            variables=self._variables,
+            judges=judges,
+            network=str(policy or spec.network or siting.backend.default_network),
+            image_id=spec.built_id or await self._image_id(siting.name, spec),
             trials=trials,
-            rate=rate_of(backend, spec, arm.settings.sandbox),
-            refusals=(*filter(None, [outage]), *(f"{task.name}: {each}" for each in backend.refusals(spec))),
+            outage=self._outages[siting.name],
         )
-        return dataclasses.replace(cell, notes=(*backend.caveats(spec), *remarks(cell)))
+        return dataclasses.replace(cell, notes=(*siting.backend.caveats(spec), *remarks(cell)))
+
+    async def _siting(self, arm: Arm) -> Siting:
+        if id(arm) not in self._sitings:
+            name, settings = await self._backend_name(arm), arm.settings.sandbox
+            backend = self.opened[name]
+            await self._outage(name)
+            for key in (settings.model_extra or {}).keys() - set(backend.options):
+                valid, place = [*SandboxSettings.model_fields, *backend.options], key_of(arm.source["sandbox"], key)
+                if not self.options.sandbox:  # which leaves another back end's options unused
+                    raise error_at(place, f"unknown key 'sandbox.{key}'; {suggest(key, valid)}")
+            self._sitings[id(arm)] = Siting(name, backend, settings, self._variables)
+        return self._sitings[id(arm)]
 
     def _of_arm(self, arm: Arm) -> tuple[Agent, Team, Agent | None, list[Placed]]:
         if id(arm) not in self._arms:
@@ -133,51 +140,85 @@ class CellMaker:
         return self._outages[name]
 
     async def _image_id(self, name: str, spec: Spec) -> str:
-        if spec.context:
-            return spec.context.digest
         if (pin := image_pin(name, spec)) not in self._images:
             found = None if self._outages[name] else await self.opened[name].find(spec)
             self._images[pin] = found or self.pins.get(pin, "")
             if not found and not self._outages[name]:
-                self.notes[f"{name} does not have the image {spec.image or DEFAULT_IMAGE} yet; `run` gets it"] = None
+                self.notes[f"{name} does not have the image {named_images(spec)} yet; `run` gets it"] = None
         return self._images[pin]
 
 
+def named_images(spec: Spec) -> str:
+    return ", ".join(each.source for each in spec.sources.values() if not each.context)
+
+
 def image_pin(backend: str, spec: Spec) -> str:
-    return f"{backend} image {spec.image or DEFAULT_IMAGE}"
+    return f"{backend} image {' '.join(each.source for each in spec.sources.values())}"
 
 
-def rate_of(backend: Backend, spec: Spec, settings: SandboxSettings) -> float | None:
-    """Dollars a second, from a sandbox's size."""
-    own = settings.cpu_usd_per_hour, settings.gb_usd_per_hour
-    cpu, memory = (
-        listed if mine is None else mine for mine, listed in zip(own, backend.usd_per_hour or (None, None), strict=True)
+def _with_own(worker: Agent, team: Team, task: Task, seconds: float) -> tuple[Agent, Team]:
+    """With the task's time and, for those that are not controls, its MCP servers and skills."""
+    given = task.file.environment
+    worker = dataclasses.replace(worker, limits=worker.limits.model_copy(update={"time": seconds}))
+    if not (given.mcp_servers or given.skills_dir) or not (worker.kind.apis or worker.kind.own_key):
+        return worker, team
+    treatment = worker.treatment.with_own(given)
+    roles = {name: dataclasses.replace(agent, treatment=treatment) for name, agent in team.roles.items()}
+    return dataclasses.replace(worker, treatment=treatment), dataclasses.replace(team, roles=roles)
+
+
+def _sites(
+    siting: Siting,
+    task: Task,
+    checks: Sequence[Check],
+    workers: Sequence[Agent | None],
+    team: Team,
+    grader: Agent | None,
+) -> dict[str, Site]:
+    def testing(check: Check, step: Task) -> float:
+        return commands.seconds_for(check, step) * (1 + (check.kind == TESTS))
+
+    runs = [
+        (each, step)
+        for each in checks
+        if each.kind in COMMANDS
+        for step in (task.stages if each.kind == TESTS else [task])
+    ]
+    working = sum((agent and agent.limits.time) or 0 for agent in (workers[0], team.user))
+    lifetime = max(working + sum(testing(*each) for each in runs), (grader and grader.limits.time) or 0)
+    phases = [step.file.agent for step in task.stages]
+    phases += [step.file.verifier for each, step in runs if each.kind != TESTS or not step.verifier_environment]
+    phases += [task.file.verifier] * any(check.python for check in checks)
+    scripts, operates = any(check.browser for check in checks), any(check.tools for check in checks)
+    site = siting.site(
+        task.path,
+        task.environment,
+        [phase.network for phase in phases],
+        users=tuple({phase.user: None for phase in phases if phase.user}),
+        lifetime=lifetime + MARGIN_SECONDS,
+        toolboxes=_toolboxes(workers, scripts or team.uses_browser),
     )
-    if cpu is None or memory is None:
-        return None
-    cpus, megabytes = backend.size(spec)
-    return (cpu * cpus + memory * megabytes / 1024) / 3600
-
-
-def _spec(task: Task, arm: Arm) -> Spec:
-    file, environment, sandbox = task.file, task.file.environment, arm.settings.sandbox
-    return Spec(
-        image=environment.docker_image,
-        context=task.context,
-        build_timeout=environment.build_timeout_sec,
-        cpus=sandbox.cpus or environment.cpus,
-        memory_mb=sandbox.memory or environment.memory_mb,
-        storage_mb=environment.storage_mb,
-        network=environment.network_mode and ("public" if environment.network_mode == "public" else "none"),
-        users=tuple(user for user in (file.agent.user, file.verifier.user) if user),
-        region=sandbox.region,
-        options=typed(sandbox.model_extra),
+    toolboxes = _toolboxes([grader], scripts or operates)
+    sites = {WORKER: site, GRADING: site if toolboxes == site.spec.toolboxes else site.with_spec(toolboxes=toolboxes)}
+    tests = (
+        next((check for check in checks if check.kind == TESTS), Check(id=TESTS))
+        if task.steps or task.verifier_environment
+        else None
     )
+    for number, step in enumerate(task.stages):
+        if tests and step.verifier_environment:
+            verifier = step.file.verifier
+            more = {
+                "users": (verifier.user,) if verifier.user else (),
+                "lifetime": testing(tests, step) + MARGIN_SECONDS,
+            }
+            sites[str(number)] = siting.site(task.path, step.verifier_environment, [verifier.network], **more)
+    return sites
 
 
-def _equipped(spec: Spec, agents: Sequence[Agent | None], has_browser: bool) -> Spec:
+def _toolboxes(agents: Sequence[Agent | None], has_browser: bool) -> tuple[Toolbox, ...]:
     toolboxes = *(agent.kind.toolbox(agent.version) for agent in agents if agent), has_browser and browser.TOOLBOX
-    return dataclasses.replace(spec, toolboxes=tuple({box: None for box in toolboxes if box}))
+    return tuple({box: None for box in toolboxes if box})
 
 
 def _with_persona(team: Team, task: Task, arm: Arm, worker: Agent) -> Team:

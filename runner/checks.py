@@ -1,5 +1,6 @@
 """Reading checks, and putting those that apply to a cell in order."""
 
+import functools
 import graphlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,20 +39,27 @@ def read_checks(entries: Any, folder: Path) -> list[Placed]:
     return placed
 
 
-def task_checks(folder: Path, has_tests: bool) -> tuple[Placed, ...]:
-    """Those of `checks.yaml`. `tests/test.sh` is the one named `tests`."""
-    if (folder / "checks.yml").exists():
+def task_checks(folder: Path, has_tests: bool, read: bool) -> tuple[Placed, ...]:
+    """`tests/test.sh`, which is the one named `tests`, and with `read` those of `checks.yaml`."""
+    if read and (folder / "checks.yml").exists():
         raise InputError(f"{folder / 'checks.yml'}: rename it to checks.yaml")
-    placed = read_checks("checks.yaml", folder) if (folder / "checks.yaml").exists() else []
+    placed = read_checks("checks.yaml", folder) if read and (folder / "checks.yaml").exists() else []
     listed_tests = [source for check, source in placed if check.kind == TESTS]
     if listed_tests and not has_tests:
         raise error_at(listed_tests[0], f"{TESTS!r} stands for tests/test.sh, which this task lacks")
-    implied = [(Check(id=TESTS), Map().at(str(folder / "tests/test.sh")))] if has_tests and not listed_tests else []
+    implied = [(_plain_tests(), Map().at(str(folder / "tests/test.sh")))] if has_tests and not listed_tests else []
     return (*implied, *placed)
+
+
+@functools.cache
+def _plain_tests() -> Check:
+    return Check(id=TESTS)
 
 
 def applying(placed: Sequence[Placed], labels: Labels) -> tuple[Check, ...]:
     """The checks that apply to a cell, as they were listed, but each after those that it depends on."""
+    if len(placed) == 1 and placed[0][0].model_fields_set == {"id"}:  # as in most tasks
+        return (placed[0][0],)
     known, sources, checks = {check.id for check, _ in placed}, {}, {}
     for check, source in placed:
         for name in (*check.needs, *check.all_of):

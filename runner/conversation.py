@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import posixpath
 import re
@@ -32,6 +33,8 @@ class Allotment:
 
     def __init__(self, limits: Limits) -> None:
         self.limits, self.turn, self.seconds = limits, 0, 0.0
+        self.deadline = limits.time or 1e9
+        """The `seconds` at which the time is up."""
         self.sessions: list[Session] = []
 
     @property
@@ -123,7 +126,7 @@ class Conversation:
         def clock() -> float:
             return time.monotonic() - (session.waited if session else 0)
 
-        start, allowed = clock(), (allotment.limits.time or 1e9) - allotment.seconds
+        start, allowed = clock(), allotment.deadline - allotment.seconds
         try:
             while not (turn.done() or halted.done()) and (left := allowed - (clock() - start)) > 0:
                 await asyncio.wait([turn, halted], timeout=max(left, 0.05), return_when=asyncio.FIRST_COMPLETED)
@@ -164,7 +167,7 @@ async def converse(
     conversation, kind, allotment = None, agent.kind, allotment or Allotment(agent.limits)
     try:
         async with contextlib.AsyncExitStack() as stack:
-            session, task = None, attempt.cell.task
+            session, task = None, attempt.step
             if agent.route and not kind.own_key:
                 keys = {
                     "params": {} if agent.harness == "builtin" else agent.params,
@@ -176,7 +179,7 @@ async def converse(
                 allotment.sessions.append(session)
                 session.current_caps = functools.partial(allotment.caps, session)
             seat = Seat(
-                agent=agent,
+                agent=dataclasses.replace(agent, treatment=agent.treatment.filled(attempt.cell.variables.values)),
                 task=task,
                 sandbox=sandbox,
                 user=task.file.agent.user,
@@ -186,6 +189,7 @@ async def converse(
                 session=session,
                 log=log,
                 record=record,
+                variables=attempt.cell.variables.values,
                 handed_key=attempt.handed_key if kind.own_key else "",
             )
             stack.callback((harness := kind(seat)).close)

@@ -13,6 +13,10 @@ def gate(matrix: Location, options: Options | None = None) -> Gate:
     """Decide a release from stored results. It writes nothing, spends nothing and needs no key."""
     planned = plan(matrix, options)
     launch = planned.matrix.launch
+    if not planned.matrix.has_all_tasks:
+        raise InputError(
+            f"{planned.matrix.path}: some of its tasks are in git and not downloaded; run `quadrat prepare`"
+        )
     for entry in launch.triage:
         if not (entry.get("check") and entry.get("note", "").strip()):
             raise InputError(f"{planned.matrix.path}: each entry of `triage` needs a `check` and a `note`")

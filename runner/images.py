@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable
 
 from ..sandboxes import Image, SandboxError, Spec, Unavailable
-from ..sandboxes.backend import DEFAULT_IMAGE, Backends
+from ..sandboxes.backend import Backends
 from ..sandboxes.toolbox import cached_versions
 from ..scoring.errors import InputError
 from ..scoring.results import Location
@@ -14,6 +14,7 @@ from .cell import Cell, Images
 from .cell_maker import image_pin
 from .options import Options, dotenv
 from .planning import Plan, make_plan
+from .site import GRADING, WORKER
 
 BUILDS_AT_ONCE = 4
 PREPARE_SECONDS = 3600
@@ -36,14 +37,14 @@ async def prepare_images(plan: Plan, say: Callable[[str], None], opened: Backend
     """Also completes the plan, since a named image's id is part of a cell's, and is known only once it is here."""
     turns = asyncio.Semaphore(BUILDS_AT_ONCE)
 
-    def specs(cell: Cell) -> tuple[Spec, Spec]:
-        return cell.grading_spec if plan.grading_only else cell.spec, cell.grading_spec
+    def specs(cell: Cell) -> dict[str, Spec]:
+        return {name: site.spec for name, site in cell.sites.items() if name != WORKER or not plan.grading_only}
 
     async def one(name: str, spec: Spec) -> Image | SandboxError:
         async with turns:
             try:
-                if not await opened[name].find(spec):
-                    say(f"building {spec.context.path}" if spec.context else f"getting {spec.image or DEFAULT_IMAGE}")
+                for each in () if await opened[name].find(spec) else spec.sources.values():
+                    say(f"building {each.context.path}" if each.context else f"getting {each.source}")
                 for box in spec.toolboxes:
                     if box.version not in cached_versions(box.name):
                         say(f"getting {box.name} {box.version}")
@@ -54,20 +55,23 @@ async def prepare_images(plan: Plan, say: Callable[[str], None], opened: Backend
                 return error
 
     async with opened:
-        wanted = {image_key(cell.backend, spec): (cell.backend, spec) for cell in plan.cells for spec in specs(cell)}
+        wanted = {
+            image_key(cell.backend, spec): (cell.backend, spec) for cell in plan.cells for spec in specs(cell).values()
+        }
         ready = dict(zip(wanted, await asyncio.gather(*(one(*each) for each in wanted.values())), strict=True))
     if missing := {str(error): None for error in ready.values() if isinstance(error, Unavailable)}:
         raise InputError("\n".join(missing))
     prepared: Prepared = {}
     for index, cell in enumerate(plan.cells):
-        worker, grading = (ready[image_key(cell.backend, spec)] for spec in specs(cell))
-        if isinstance(worker, SandboxError) or isinstance(grading, SandboxError):
-            prepared[cell.id] = next(each for each in (worker, grading) if isinstance(each, SandboxError))
+        found = {name: ready[image_key(cell.backend, spec)] for name, spec in specs(cell).items()}
+        images = {name: each for name, each in found.items() if isinstance(each, Image)}
+        if errors := [each for each in found.values() if isinstance(each, SandboxError)]:
+            prepared[cell.id] = errors[0]
             continue
-        if not cell.spec.context:
-            plan.pins[image_pin(cell.backend, cell.spec)] = worker.id
-            plan.cells[index] = cell if cell.image_id == worker.id else dataclasses.replace(cell, image_id=worker.id)
-        prepared[plan.cells[index].id] = Images(worker, grading)
+        if not cell.spec.built_id:
+            plan.pins[image_pin(cell.backend, cell.spec)] = own = images[GRADING].id
+            plan.cells[index] = cell if cell.image_id == own else dataclasses.replace(cell, image_id=own)
+        prepared[plan.cells[index].id] = images
     try:
         for folder in {folder.digest: folder for cell in plan.cells for folder in cell.folders}.values():
             await asyncio.to_thread(folder.snapshot)
@@ -77,4 +81,6 @@ async def prepare_images(plan: Plan, say: Callable[[str], None], opened: Backend
 
 
 def image_key(backend: str, spec: Spec) -> tuple[object, ...]:
-    return backend, spec.image, spec.context and spec.context.digest, spec.toolboxes, spec.cpus, spec.memory_mb
+    """Only E2B's images have a size."""
+    sources = tuple((name, each.source) for name, each in spec.sources.items())
+    return backend, sources, spec.toolboxes, backend not in ("docker", "local", "modal") and (spec.cpus, spec.memory_mb)

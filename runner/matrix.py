@@ -29,7 +29,7 @@ class Launch(Model):
     name: str | None = None
     """By default the file's name."""
     tasks: Many[str] = Field(min_length=1)
-    """Folders or globs, relative to this file."""
+    """Folders or globs, relative to this file, or git URLs pinned to a commit."""
     axes: dict[str, Any]
     """For each axis, a list of values of the setting of that name, or labels with patches to the settings."""
     exclude: Many[dict[str, Many[str]]] = ()
@@ -38,6 +38,8 @@ class Launch(Model):
     """The axis values that the others are compared with."""
     triage: Many[dict[str, str]] = ()
     """Notes on advisory failures, for the gate: `check`, `note`, and optionally `task` or any axis."""
+    host_variables: Many[str] = ()
+    """The variables of this machine that tasks may read through `${NAME}`."""
     trials: Count = 1
     concurrency: Count = 8
     """Trials at once."""
@@ -71,6 +73,7 @@ class Matrix:
         own = Map({key: value for key, value in self.source.items() if key in Launch.model_fields})
         self.tasks: list[str] = []
         """Their names, once they have been found."""
+        self.has_all_tasks = True
         self.launch = validate(Launch, own.at(self.source.place))
         self.name = self.launch.name or (path.resolve().parent.name if path.stem == "matrix" else path.stem)
         self.axes = {axis: _read_axis(axis, values) for axis, values in self.source["axes"].items()}
@@ -95,6 +98,8 @@ class Matrix:
                 raise error_at(name, f"{what}: {message}; {suggest(name, valid)}")
 
         for axis, patterns in selector.items():
+            if axis == "task" and not self.has_all_tasks:
+                continue
             if axis not in known:
                 refuse(axis, known, f"there is no axis {axis!r}")
                 continue

@@ -5,28 +5,72 @@ from collections.abc import Iterator
 
 from .cell import Cell
 from .gateway.prices import has_price
+from .gateway.providers import Route
 from .harnesses import Agent
+from .variables import EMBEDDED, SECRET_NAME, references
+from .verifier_judges import bypasses, providers_by_key, url_variables, verifier_env
 
 
 def obstacles(cell: Cell, budget: float | None, grading_only: bool) -> Iterator[str]:
     task = cell.task
-    yield from cell.refusals
-    yield from (f"{task.name}: {each}" for each in task.unsupported())
+    yield from filter(None, [cell.outage])
+    yield from (f"{task.name}: {each}" for site in cell.sites.values() for each in site.refusals)
+    yield from (f"{task.name}: {each}" for each in _of_task(cell, budget))
+    yield from (_unset(route) for route in cell.judges.values() if not _has_key(route))
     if budget is not None and cell.rate is None:
         yield f"the cost of a {cell.backend} sandbox is not known, so it cannot run under a budget"
-    if cell.worker.harness == "oracle" and not (task.solution and "solve.sh" in task.solution.names):
+    if cell.worker.harness == "oracle" and not task.has_solution:
         yield f"{task.name}: the oracle needs solution/solve.sh; add it, or exclude {{task: ..., harness: oracle}}"
     for agent in cell.agents:
         if not grading_only or agent is cell.grader:
             yield from _of_agent(agent, budget, cell.network)
 
 
+def _of_task(cell: Cell, budget: float | None) -> Iterator[str]:
+    task, variables = cell.task, cell.variables
+    for name, has_default, is_for_tests in _reads(cell):
+        if not (is_for_tests and _is_replaced(name, cell)):
+            yield from filter(None, [variables.lack(name, has_default)])
+            if budget is not None and name in variables.values and name in providers_by_key(cell.settings):
+                yield f"it takes {name} into its sandbox, unmetered, so it cannot run under a budget"
+    yield from bypasses(task, cell.settings, cell.judges)
+    if task.has_history and cell.worker.route:
+        yield "it starts the agent from a trajectory.json, which no harness here can load"
+    asked = {each.service for step in task.stages for each in (*step.file.artifacts, *step.file.verifier.collect)}
+    for name in sorted(asked - set(cell.spec.sources)):
+        yield f"it collects from the service {name}, which its Compose file lacks"
+
+
+def _reads(cell: Cell) -> Iterator[tuple[str, bool, bool]]:
+    """The variables of this machine that a cell asks for: whether each has a default, and is only for the tests."""
+    task = cell.task
+    own = [*task.file.environment.env.values(), *[*task.file.solution.env.values()] * (cell.worker.harness == "oracle")]
+    headers = [text for server in cell.worker.treatment.mcp.values() for text in server.headers.values()]
+    yield from ((*each, False) for each in (*references(own), *references(headers, EMBEDDED)))
+    for step in task.stages:
+        yield from ((*each, True) for each in references(verifier_env(step, cell.settings).values()))
+    for site in cell.sites.values():  # Compose takes a variable that is not set for empty, which no key can be
+        yield from ((name, has or not SECRET_NAME.search(name), False) for name, has in site.compose.reads.items())
+
+
+def _is_replaced(name: str, cell: Cell) -> bool:
+    return name in cell.judges or any(name in url_variables(route) for route in cell.judges.values())
+
+
+def _has_key(route: Route) -> bool:
+    return route.script is not None or not route.key_env or bool(os.environ.get(route.key_env, "").strip())
+
+
+def _unset(route: Route) -> str:
+    return f"{route.key_env} is not set; export it, or put it in .env beside the matrix"
+
+
 def _of_agent(agent: Agent, budget: float | None, network: str) -> Iterator[str]:
     name, route, limits = agent.harness, agent.route, agent.limits
     if not route:
         return
-    if route.script is None and route.key_env and not os.environ.get(route.key_env, "").strip():
-        yield f"{route.key_env} is not set; export it, or put it in .env beside the matrix"
+    if not _has_key(route):
+        yield _unset(route)
     if key := agent.kind.own_key:
         if agent.options.get("hand_over_key") is not True:
             allow = f"`harness: {{name: {name}, hand_over_key: true}}`"
@@ -59,8 +103,20 @@ def remarks(cell: Cell) -> Iterator[str]:
         yield from (
             f"blind judges do not see {name}, since it marks an arm" for name in sorted(given & set(cell.markers))
         )
-    if unknown := list(cell.task.file.unknown_keys()):
-        yield f"{cell.task.name}: task.toml has keys that mean nothing here: {', '.join(unknown)}"
+    yield from (f"{cell.task.name}: {each}" for each in _on_task(cell))
+
+
+def _on_task(cell: Cell) -> Iterator[str]:
+    if unknown := cell.task.unknown_keys:
+        yield f"task.toml has keys that mean nothing here: {', '.join(unknown)}"
+    yield from (note for site in cell.sites.values() for note in site.compose.notes)
+    for name, has_default, is_for_tests in _reads(cell):
+        if is_for_tests and _is_replaced(name, cell):
+            continue
+        if name in cell.variables.values and name in providers_by_key(cell.settings):
+            yield f"it takes the real {name} into its sandbox, and calls that use it are not metered"
+        elif has_default and name in os.environ and name not in cell.variables.allowed:
+            yield f"it does not get this machine's {name}, since that is not under `host_variables`"
 
 
 def _price_remedy(model: str) -> str:

@@ -17,7 +17,7 @@ from .documents import error_at
 from .matrix import Matrix, selects
 from .obstacles import obstacles
 from .options import Options, dotenv, matrix_file
-from .task import find_tasks
+from .task_sources import find_tasks
 from .units import listed
 
 MAX_TRIALS = 1_000_000
@@ -55,15 +55,18 @@ class Plan:
 
     def trial_costs(self, cell: Cell) -> list[float]:
         """What each earlier trial of the cell cost, with its grading."""
-        if not any(agent.route for agent in cell.agents) and cell.rate == 0:
+        if not cell.routes and cell.rate == 0:
             return [0.0]
         costs = ([trial[column] for column in _COSTS] for trial in self.stored[cell.id])
         return [sum(parts) for parts in costs if None not in parts]
 
     def grading_costs(self, cell: Cell) -> list[float]:
         """For each stored trial that has to be graded again, about what that will cost."""
+        if not self.stored[cell.id]:
+            return []
         before = {(rule["hash"], rule["repeats"]) for rule in self.catalog.cells.get(cell.id, {}).get("rules", ())}
         changed = {rule.kind for rule in cell.rules if (rule.hash, rule.repeats) not in before} - {"derived"}
+        changed |= {"judge"} if changed and cell.judges else set()
         due = [trial for trial in self.stored[cell.id] if changed or trial["grading_due"]]
         return [(trial["grader_cost_usd"] or 0.0) * ("judge" in changed or trial["grading_due"]) for trial in due]
 
@@ -88,7 +91,8 @@ async def make_plan(
 ) -> Plan:
     """With `online`, it looks up versions and fetches git sources."""
     matrix = Matrix(matrix_file(location))
-    tasks = find_tasks(listed(matrix.source["tasks"]), matrix.path.parent)
+    tasks, unfetched = find_tasks(listed(matrix.source["tasks"]), matrix.path.parent, online)
+    matrix.has_all_tasks = not unfetched
     matrix.tasks, only = [task.name for task in tasks], {axis: listed(each) for axis, each in options.only.items()}
     for selector in listed(matrix.source.get("exclude")):
         matrix.check(selector, "exclude")
@@ -105,15 +109,16 @@ async def make_plan(
         pairs = ((task, arm, arm.labels | {"task": task.name}) for task in tasks for arm in arms)
         wanted = [(task, arm) for task, arm, labels in pairs if selects(only, labels) and not matrix.excludes(labels)]
         cells = [await maker.cell(task, arm, trials) for task, arm in wanted]
-    if not cells:
+    if not (cells or unfetched):
         raise InputError(f"{matrix.path}: `exclude`{' and --only' * bool(only)} left no cell to run")
     matrix.check_limits({claim for cell in cells for claim in cell.claims})
-    for entry in listed(matrix.source.get("triage")) if not only else ():
+    for entry in listed(matrix.source.get("triage")) if not (only or unfetched) else ():
         if entry.get("check") not in (ids := {check.id for cell in cells for check in cell.checks}):
             raise error_at(
                 entry, f"triage: there is no check {entry.get('check')!r}; {suggest(entry.get('check'), ids)}"
             )
     notes = list({note: None for cell in cells for note in cell.notes} | maker.notes)
+    notes += (f"the tasks of {source} are not counted; `prepare` or `run` downloads them" for source in unfetched)
     made = Plan(matrix, options, results.files.location, cells, maker.pins, notes, results.catalog)
     excluded = {row["attempt_id"] for row in results.rows("attempts", ["attempt_id", "excluded"]) if row["excluded"]}
     for table in ("trials", "history/trials"):

@@ -12,6 +12,7 @@ from .cell import Cell
 from .check import COMMANDS, Check, Example
 from .checks import pruned
 from .harnesses import Agent
+from .site import GRADING, WORKER
 from .team import Team
 from .treatment import Treatment
 
@@ -55,16 +56,19 @@ def cases(cell: Cell, variant: str) -> dict[str, Cell]:
     """Gold and doing nothing, for the checks that need no transcript, and each check's examples."""
 
     def case(name: str, worker: Agent, checks: Sequence[Check]) -> tuple[str, Cell]:
-        spec = dataclasses.replace(cell.spec, toolboxes=tuple({browser.TOOLBOX} & set(cell.spec.toolboxes)))
+        site = cell.sites[WORKER].with_spec(toolboxes=tuple({browser.TOOLBOX} & set(cell.spec.toolboxes)))
         grader = cell.grader if any(check.judge for check in checks) else None
         changes = {
             "labels": {"variant": variant, "case": name},
             "worker": worker,
             "team": Team(),
+            "settings": cell.settings.model_copy(
+                update={"limits": cell.settings.limits.model_copy(update={"time": None})}
+            ),
             "grader": grader,
-            "spec": spec,
+            "sites": {**cell.sites, WORKER: site, GRADING: cell.sites[GRADING] if grader else site},
         }
-        changes |= {"grading_spec": cell.grading_spec if grader else spec, "checks": pruned(checks), "trials": 1}
+        changes |= {"checks": pruned(checks), "trials": 1}
         return name, dataclasses.replace(cell, **changes, notes=())
 
     def control(name: str) -> Agent:
@@ -75,7 +79,7 @@ def cases(cell: Cell, variant: str) -> dict[str, Cell]:
     made, commands = [], [check for check in cell.checks if check.kind not in ("judge", "python")]
     if pruned(commands):
         made.append(case(NOTHING, control("noop"), commands))
-        if cell.task.solution and "solve.sh" in cell.task.solution.names:
+        if cell.task.has_solution:
             made.append(case(GOLD, control("oracle"), commands))
     for check in cell.checks:
         for name, example, _ in _examples(check):

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from ..sandboxes import Folder
 from ..scoring.catalog import fingerprint
-from ..scoring.checks import Rule
+from ..scoring.checks import TESTS, Rule
 from .check import KINDS, Check
-from .task import fill
+from .task import Task
+from .variables import fill
 
 if TYPE_CHECKING:
     from .cell import Cell
@@ -63,7 +64,35 @@ def _action(check: Check, cell: "Cell") -> list[Any]:
         files,
         verifier.timeout_sec,
         verifier.user,
-        fill(verifier.env),
+        fill(verifier.env | cell.settings.grader.env, cell.variables.marks),
+        *filter(None, [_setting(cell, cell.task, 0, check)]),
+        *(_of_step(cell, step, number, check) for number, step in enumerate(cell.task.steps) if check.kind == TESTS),
+    ]
+
+
+def _setting(cell: "Cell", step: Task, number: int, check: Check) -> dict[str, Any]:
+    """Where it runs, as far as that is not where the worker worked."""
+    marks, network = cell.variables.marks, step.file.verifier.network
+    found: dict[str, Any] = {"judges": sorted(cell.judges), "network": cell.spec.policies and network and str(network)}
+    if check.kind == TESTS and (environment := step.verifier_environment):
+        site, given = cell.sites[str(number)], environment.settings
+        images = [each.source for each in site.spec.sources.values()]
+        found["apart"] = [images, site.compose.identity, given.model_dump(exclude_defaults=True), str(network)]
+        found["env"] = fill(given.env, marks)
+    return {key: value for key, value in found.items() if value}
+
+
+def _of_step(cell: "Cell", step: Task, number: int, check: Check) -> list[Any]:
+    verifier, strategy = step.file.verifier, step.file.multi_step_reward_strategy
+    own = [step.step_tests and step.step_tests.digest, step.step and [step.step.name, step.step.min_reward], strategy]
+    env = fill(verifier.env, cell.variables.marks)
+    return [
+        *own,
+        verifier.timeout_sec,
+        verifier.user,
+        env,
+        _setting(cell, step, number, check),
+        cell.settings.main_metric,
     ]
 
 
@@ -75,7 +104,7 @@ def _test_files(check: Check, checks: Sequence[Check], tests: Folder) -> str:
     others = ({name for each in checks for name in _named(each, tests)} if is_specific else scripts) - set(own)
     if not others:
         return tests.digest
-    files, reached = _contents(tests), True
+    files, reached = contents(tests), True
     while reached:
         texts = [text for name, (_, text) in files.items() if name not in others]
         reached = {other for other in others if any(_mentions(text, other) for text in texts)}
@@ -97,7 +126,7 @@ def _mentions(text: bytes, name: str) -> bool:
 
 
 @functools.lru_cache(maxsize=8)
-def _contents(folder: Folder) -> dict[str, tuple[str, bytes]]:
+def contents(folder: Folder) -> dict[str, tuple[str, bytes]]:
     """Each file's hash, and its start."""
     contents = {}
     for name in folder.names:

@@ -1,16 +1,20 @@
-"""Taking a key that was handed to a sandbox out of what is stored."""
+"""Taking the secrets that were handed to a sandbox out of what is stored."""
+
+from collections.abc import Sequence
 
 
 class Scrubber:
-    """Overwrites a secret in a stream, also across chunks. The length stays, so a tar archive stays valid."""
+    """Overwrites secrets in a stream, also across chunks. The length stays, so a tar archive stays valid."""
 
-    def __init__(self, secret: str) -> None:
-        self._secret, self._held = secret.encode(), b""
+    def __init__(self, secrets: Sequence[str]) -> None:
+        self._secrets, self._held = [secret.encode(errors="surrogateescape") for secret in secrets], b""
 
     def feed(self, data: bytes, last: bool = False) -> bytes:
-        if not self._secret:
+        if not self._secrets:
             return data
-        data = (self._held + data).replace(self._secret, b"*" * len(self._secret))
-        cut = len(data) if last else max(0, len(data) - len(self._secret) + 1)
+        data = self._held + data
+        for secret in self._secrets:
+            data = data.replace(secret, b"*" * len(secret))
+        cut = len(data) if last else max(0, len(data) - max(map(len, self._secrets)) + 1)
         self._held = data[cut:]
         return data[:cut]

@@ -159,6 +159,8 @@ class Grader(Model):
     """Judges get the files, and nothing that says who made them."""
     limits: GraderLimits = GraderLimits()
     """For each judging session."""
+    env: dict[str, str] = {}
+    """Variables for the tasks' tests, on top of `[verifier.env]` and written in the same way."""
 
 
 class Settings(Model):

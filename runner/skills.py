@@ -64,3 +64,11 @@ def _load(folder: Path) -> Skill:
     if not isinstance(description, str) or not 0 < len(description.strip()) <= MAX_DESCRIPTION:
         raise InputError(f"{path}:2: the front matter needs a `description` of up to {MAX_DESCRIPTION} characters")
     return Skill(name, description.strip(), Folder.scan(folder, lambda each: each in (".git/", "SKILL.md")), text)
+
+
+def description_in(text: str) -> str:
+    """Of a SKILL.md that has not been checked."""
+    try:
+        return str(yaml.load(FRONT_MATTER.findall(text)[0], yaml.CBaseLoader)["description"])[:MAX_DESCRIPTION].strip()
+    except (yaml.YAMLError, LookupError, TypeError):
+        return ""

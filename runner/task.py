@@ -1,151 +1,198 @@
-"""A task folder: Harbor's files, and Quadrat's optional `workspace/` and `checks.yaml`."""
+"""A task folder: Harbor's files, and Quadrat's optional `workspace/`, `checks.yaml` and `persona.md`."""
 
-import glob
-import os
+import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from ..sandboxes.folder import Folder, build_context
+from ..sandboxes.folder import Folder, Ignore, build_context
 from ..scoring.errors import InputError
 from .checks import Placed, task_checks
-from .documents import error_at, read_text
-from .task_file import TaskFile, read_task_file
+from .documents import read_text
+from .task_file import EnvironmentTable, StepTable, TaskFile, read_task_file
 from .team import Persona, read_persona
 
 CANARY = re.compile(r"\A(?:[ \t]*(?:#.*canary.*|<!--.*canary.*-->[ \t]*)(?:\n|\Z))+(?:[ \t]*\n)*", re.IGNORECASE)
-TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+COMPOSE = "docker-compose.yaml"
+
+
+@dataclass(frozen=True)
+class Environment:
+    settings: EnvironmentTable
+    context: Folder | None = None
+    """The folder that its image is built from."""
+    compose: Path | None = None
+    has_tests: bool = False
+    """Its image comes with /tests."""
 
 
 @dataclass(frozen=True)
 class Task:
+    """A task, or one step of one."""
+
     name: str
     path: Path
     instruction: str
     file: TaskFile
-    context: Folder | None
-    """The folder that its image is built from."""
+    environment: Environment
+    verifier_environment: Environment | None
+    """Where the tests run, if not where the worker worked."""
     starting_files: tuple[Folder, ...]
     solution: Folder | None
     tests: Folder | None
-    checks: tuple[Placed, ...]
-    persona: Persona | None
+    checks: tuple[Placed, ...] = ()
+    persona: Persona | None = None
+    steps: tuple["Task", ...] = ()
+    step: StepTable | None = None
+    step_tests: Folder | None = None
+    """They go on top of the task's."""
+    unknown_keys: tuple[str, ...] = ()
+    has_history: bool = False
+    """It has a trajectory.json to load into the worker."""
+
+    @property
+    def stages(self) -> tuple["Task", ...]:
+        """Its steps, or else itself."""
+        return self.steps or (self,)
 
     @property
     def folders(self) -> list[Folder]:
         """What trials upload."""
-        return [folder for folder in (*self.starting_files, self.solution, self.tests) if folder]
+        own = filter(None, (*self.starting_files, self.solution, self.tests, self.step_tests))
+        return [*own, *(folder for step in self.steps for folder in step.folders)]
 
-    def unsupported(self) -> list[str]:
-        """What the task asks for that no back end gives."""
-        file, environment = self.file, self.file.environment
-        modes = {phase.network_mode for phase in (file.agent, file.verifier)} - {None}
-        variables = [*environment.env.values(), *file.verifier.env.values(), *file.solution.env.values()]
-        needs = {
-            "several steps": file.steps,
-            "Docker Compose": (self.path / "environment/docker-compose.yaml").exists(),
-            "a GPU or TPU": environment.gpus or environment.tpu,
-            "Windows": environment.os.lower() != "linux",
-            "a network allow-list": environment.network_mode == "allowlist",
-            "a network policy for one phase": modes - {environment.network_mode or "public"},
-            "a separate verifier": file.verifier.environment or file.verifier.environment_mode == "separate",
-            "collect commands": file.verifier.collect,
-            "a health check": environment.healthcheck,
-            "MCP servers of its own": environment.mcp_servers,
-            "a variable from the host": any((m := TEMPLATE.fullmatch(each)) and m[2] is None for each in variables),
-        }
-        return [f"it needs {need}, which Quadrat does not support" for need, asked in needs.items() if asked]
+    @property
+    def has_tests(self) -> bool:
+        if self.steps:
+            return all(step.has_tests for step in self.steps)
+        script = "test.bat" if self.file.environment.os.lower() == "windows" else "test.sh"
+        is_in_image = bool(self.verifier_environment and self.verifier_environment.has_tests)
+        return is_in_image or any(folder and script in folder.names for folder in (self.tests, self.step_tests))
 
-
-def fill(env: Mapping[str, str]) -> dict[str, str]:
-    """Give each `${VAR:-default}` its default. A task never reads the host's variables."""
-    return {name: match[2] or "" if (match := TEMPLATE.fullmatch(text)) else text for name, text in env.items()}
+    @property
+    def has_solution(self) -> bool:
+        return all(stage.solution and "solve.sh" in stage.solution.names for stage in self.stages)
 
 
 def load_task(path: Path) -> Task:
-    file = read_task_file(path / "task.toml")
-    ignore_file = path / ".harborignore"
-    try:
-        ignored = GitIgnoreSpec.from_lines(read_text(ignore_file).splitlines() if ignore_file.exists() else ())
-    except ValueError as error:
-        raise InputError(f"{ignore_file}: {error}") from None
-
-    def scan(name: str, script: str | None = None) -> Folder | None:
-        if not (path / name).is_dir():
-            return None
-        if not (path / name).resolve().is_relative_to(path.resolve()):
-            raise InputError(f"{path / name}: it is a link that leads out of the task; copy the folder in")
-        try:
-            folder = Folder.scan(
-                path / name, lambda each: bool(script) and ignored.match_file(f"{name}/{each}"), script
-            )
-            if script in folder.names and b"\r\n" in (start := folder.path / str(script)).read_bytes()[:200]:
-                raise InputError(f"{start}:1: it has Windows line endings, which bash cannot run; save it with LF")
-        except OSError as error:
-            raise InputError(f"{error.filename}: {error.strerror}") from None
-        refuse_outward_links(folder)
-        return folder
-
-    environment, tests, solution = scan("environment"), scan("tests", "test.sh"), scan("solution", "solve.sh")
-    has_dockerfile = bool(environment and "Dockerfile" in environment.names)
-    instruction = "" if file.steps else CANARY.sub("", read_text(path / "instruction.md"))
-    checks = task_checks(path, has_tests=bool(tests and "test.sh" in tests.names))
+    """Without the files of Quadrat's own that `with_own_files` reads."""
+    file, reader = read_task_file(path / "task.toml"), _Reader(path)
+    environment, files = reader.environment(file.environment, "environment")
     task = Task(
         name=str(file.task.get("name") or path.name),
         path=path,
-        instruction=instruction,
+        instruction="" if file.steps else _instruction(path),
         file=file,
-        context=build_context(environment)
-        if environment and has_dockerfile and not file.environment.docker_image
-        else None,
-        starting_files=tuple(filter(None, (None if has_dockerfile else environment, scan("workspace")))),
-        solution=solution,
-        tests=tests,
-        checks=checks,
-        persona=read_persona(path / "persona.md"),
+        environment=environment,
+        verifier_environment=None if file.steps else reader.verifier(file, environment, None),
+        starting_files=tuple(filter(None, (files, reader.scan("workspace")))),
+        solution=reader.scan("solution", "solve.sh"),
+        tests=reader.scan("tests", "test.sh"),
+        unknown_keys=tuple(dict.fromkeys(file.unknown_keys())),
+        has_history=any(
+            (folder / "trajectory.json").exists() for folder in [path, *(path / "steps" / s.name for s in file.steps)]
+        ),
     )
-    if not instruction.strip() and not file.steps:
-        raise InputError(f"{path / 'instruction.md'}: it is empty")
-    return task
+    if steps := tuple(_load_step(task, step, reader) for step in file.steps):
+        instruction = "\n\n".join(f"Step {n}:\n{step.instruction}" for n, step in enumerate(steps, 1))
+        task = dataclasses.replace(task, steps=steps, instruction=instruction)
+    return dataclasses.replace(task, checks=task_checks(path, task.has_tests, read=False))
 
 
-def refuse_outward_links(folder: Folder) -> None:
-    """Such a link would dangle in the sandbox. Following it would let a task read this machine's files."""
-    for link in (folder.path / name for name in folder.names):
-        if link.is_symlink() and link.exists() and not link.readlink().is_absolute():  # noqa: SIM102
-            if not link.resolve().is_relative_to(folder.path.resolve()):
-                raise InputError(f"{link}: it is a link that leads out of {folder.path.name}/; copy its target in")
+def with_own_files(task: Task) -> Task:
+    checks, persona = task_checks(task.path, task.has_tests, read=True), read_persona(task.path / "persona.md")
+    return dataclasses.replace(task, checks=checks, persona=persona)
 
 
-def find_tasks(patterns: Sequence[str], base: Path) -> list[Task]:
-    """The tasks in or below the folders that the patterns match."""
-    paths: dict[Path, None] = {}
-    for pattern in patterns:
-        literal = base / os.path.expanduser(pattern)
-        matches = (
-            [literal]
-            if literal.exists()
-            else sorted(glob.glob(os.path.expanduser(pattern), root_dir=base, recursive=True))
+def _load_step(task: Task, table: StepTable, reader: "_Reader") -> Task:
+    home, file = f"steps/{table.name}", task.file.at(table)
+    step = dataclasses.replace(
+        task,
+        instruction=_instruction(task.path / home),
+        file=file,
+        verifier_environment=reader.verifier(task.file, task.environment, table),
+        starting_files=tuple(filter(None, [reader.scan(f"{home}/workdir", "setup.sh")])),
+        solution=reader.scan(f"{home}/solution", "solve.sh") or task.solution,
+        step=table,
+        step_tests=reader.scan(f"{home}/tests", "test.sh"),
+    )
+    if not step.has_tests:
+        raise InputError(f"{task.path / home}: nothing grades this step; add tests/test.sh here or to the task")
+    return step
+
+
+def _instruction(folder: Path) -> str:
+    if not (text := CANARY.sub("", read_text(folder / "instruction.md"))).strip():
+        raise InputError(f"{folder / 'instruction.md'}: it is empty")
+    return text
+
+
+class _Reader:
+    def __init__(self, root: Path) -> None:
+        self._root, path = root, root / ".harborignore"
+        try:
+            self._ignored = GitIgnoreSpec.from_lines(read_text(path).splitlines()) if path.exists() else None
+        except ValueError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def scan(self, name: str, script: str | None = None) -> Folder | None:
+        """`.harborignore` applies to tests and solutions."""
+        ignored = self._ignored if script in ("test.sh", "solve.sh") else None
+        if not (path := self._root / name).is_dir():
+            return None
+        return scan_within(
+            self._root, path, lambda each: bool(ignored and ignored.match_file(f"{name}/{each}")), script
         )
-        found = [task for match in matches for task in _task_folders(base / match)]
-        if not found:
-            raise error_at(pattern, f"no task at {literal}; a task is a folder with an instruction.md")
-        paths |= dict.fromkeys(Path(os.path.abspath(path)) for path in found)
-    tasks: dict[str, Task] = {}
-    for task in map(load_task, paths):
-        if (first := tasks.setdefault(task.name, task)) is not task:
-            raise InputError(f"{first.path} and {task.path} are both named {task.name!r}; rename one")
-    return list(tasks.values())
+
+    def environment(self, settings: EnvironmentTable, name: str) -> tuple[Environment, Folder | None]:
+        """And the folder, if it defines no image and so goes into the working directory."""
+        folder = self.scan(name)
+        if not folder or not {"Dockerfile", COMPOSE} & set(folder.names):
+            return Environment(settings), folder
+        context = build_context(folder) if "Dockerfile" in folder.names and not settings.docker_image else None
+        return Environment(settings, context, folder.path / COMPOSE if COMPOSE in folder.names else None), None
+
+    def verifier(self, file: TaskFile, workers: Environment, step: StepTable | None) -> Environment | None:
+        """Harbor's search: the step's image or `tests/`, the task's, and else a fresh copy of the worker's."""
+        verifier = step.verifier.over(file.verifier) if step else file.verifier
+        if not verifier.is_separate:
+            return None
+        settings = verifier.environment or file.environment
+        places = [(step.verifier.environment, f"steps/{step.name}/tests")] if step else []
+        for own, name in (*places, (file.verifier.environment, "tests")):
+            named = settings.model_copy(update={"docker_image": own and own.docker_image})
+            found, _ = self.environment(named, name)
+            if named.docker_image or found.context or found.compose:
+                return dataclasses.replace(found, has_tests=True)
+        named = settings.model_copy(update={"docker_image": file.environment.docker_image})
+        return dataclasses.replace(workers, settings=named)
 
 
-def _task_folders(root: Path) -> Iterator[Path]:
-    if any((root / name).exists() for name in ("instruction.md", "task.toml", "checks.yaml", "tests/test.sh")):
-        yield root
-    elif root.is_dir():
-        for child in sorted(root.iterdir()):
-            loops = child.is_symlink() and root.resolve().is_relative_to(child.resolve())
-            if not child.name.startswith(".") and not loops:
-                yield from _task_folders(child)
+def scan_within(root: Path, path: Path, ignore: Ignore = lambda _: False, script: str | None = None) -> Folder:
+    """A link that leads out would dangle in the sandbox, and following it would read this machine's files."""
+    try:
+        if not path.resolve().is_relative_to(root.resolve()):
+            raise InputError(f"{path}: it leads out of the task; copy the folder in")
+        folder = Folder.scan(path, ignore, script)
+        for link in (folder.path / name for name in folder.links):
+            if link.exists() and not link.readlink().is_absolute() and not link.resolve().is_relative_to(folder.path):
+                raise InputError(f"{link}: it is a link that leads out of {path.name}/; copy its target in")
+        if script in folder.names:
+            _refuse_windows_text(folder, str(script))
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}") from None
+    return folder
+
+
+def _refuse_windows_text(folder: Folder, script: str) -> None:
+    """In a script, or in the shell scripts beside it that it names."""
+    text = (folder.path / script).read_bytes()
+    named = [name for name in folder.names if name.endswith(".sh") and f"/{name}".encode() in text]
+    for path in (folder.path / name for name in [script, *named * (script != "setup.sh")]):
+        start = path.read_bytes()[:200] if path.is_file() else b""
+        if b"\r\n" in start:
+            raise InputError(f"{path}:1: it has Windows line endings, which bash cannot run; save it with LF")
+        if start.startswith(b"\xef\xbb\xbf"):
+            raise InputError(f"{path}:1: it starts with a byte-order mark, which hides its #! line; save it without")

@@ -1,5 +1,6 @@
 """What an arm gives its worker besides the task: skills, MCP servers, instructions, files, variables, set-up."""
 
+import dataclasses
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
@@ -16,7 +17,9 @@ from .matrix import Arm
 from .settings import McpServer
 from .skills import Skill, find_skills
 from .sources import locate
+from .task_file import EnvironmentTable
 from .units import listed
+from .variables import fill_embedded
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Treatment:
     """Each with the folder that it is unpacked to, from the working directory."""
     env: Mapping[str, str] = field(default_factory=dict)
     setup: tuple[str, ...] = ()
+    skills_dir: str | None = None
+    """A folder of the task's own skills, in its image."""
     unfetched: tuple[str, ...] = ()
     """Git sources that a plan made without the network has not seen."""
 
@@ -46,6 +51,24 @@ class Treatment:
             "mcp": {name: server.model_dump(exclude_defaults=True) for name, server in self.mcp.items()},
             "files": [[place, folder.digest] for place, folder in self.files],
         }
+
+    def with_own(self, given: EnvironmentTable) -> "Treatment":
+        """With a task's own MCP servers and skills."""
+        servers = {
+            each.name: McpServer(command=each.command, args=each.args)
+            if each.transport == "stdio"
+            else McpServer(url=each.url, headers=each.headers, transport="sse" if each.transport == "sse" else "http")
+            for each in given.mcp_servers
+        }
+        return dataclasses.replace(self, mcp=servers | dict(self.mcp), skills_dir=given.skills_dir)
+
+    def filled(self, values: Mapping[str, str]) -> "Treatment":
+        """With this machine's variables in the headers of its MCP servers."""
+        own = {name: each for name, each in self.mcp.items() if each.headers}
+        own = {
+            name: each.model_copy(update={"headers": fill_embedded(each.headers, values)}) for name, each in own.items()
+        }
+        return dataclasses.replace(self, mcp={**self.mcp, **own})
 
     def uptake(self, events: Iterable[Event], tools: Mapping[str, str] | None) -> dict[str, list[str] | None]:
         """Which of the parts that show on the wire were offered to the model, and which it used."""
@@ -111,7 +134,7 @@ def treatment_of(arm: Arm, base: Path, online: bool) -> Treatment:
         tuple(files),
         settings.env,
         settings.setup,
-        tuple(unfetched),
+        unfetched=tuple(unfetched),
     )
 
 

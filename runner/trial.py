@@ -6,14 +6,17 @@ import traceback
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-from ..sandboxes import OutOfMemory, SandboxError
+from ..sandboxes import OutOfMemory, Sandbox, SandboxError
 from ..scoring.checks import Grade
 from ..scoring.outcomes import KEPT, Status
+from .artifacts import collect
 from .attempt import Attempt, now
 from .check import COMMANDS, KINDS
 from .ending import Ending
+from .furnishing import furnish, prepare_step
 from .grading.grading import Grading
-from .work import Work
+from .task import Task
+from .work import HALT, WORKSPACE, Work
 from .workflows import Workplace
 from .workflows.choice import workflow_of
 
@@ -21,16 +24,19 @@ from .workflows.choice import workflow_of
 async def run_trial(attempt: Attempt) -> None:
     """Lease, work, archive, grade, release. What is not the agent's own ending is raised."""
     with contextlib.closing(Work()) as work:
-        grading = Grading(attempt, work)
+        grading, (first, *later) = Grading(attempt, work), attempt.cell.task.stages
         async with _or_forfeit(attempt, grading), attempt.sandbox(attempt.bill) as sandbox:
-            start, task = await sandbox.clock(), attempt.cell.task
-            for folder in task.starting_files:
-                await sandbox.put(folder, sandbox.workdir, task.file.agent.user or sandbox.image.user or "0")
+            start = await sandbox.clock()
+            await furnish(attempt, sandbox)
             async with Workplace.opened(attempt, sandbox, start, work) as place:
-                ending = await _work(attempt, place)
-            await work.pack(attempt, sandbox, start, without=place.own_files)
+                endings = [await _work(attempt, place, first, start, work)]
+                for step in later:
+                    if not await _move_on(step, grading, sandbox, work):
+                        break
+                    endings.append(await _work(attempt, place, step, start, work))
             await work.store(attempt)
-            outcome = {"status": ending.status, "cause": ending.cause, "limit_hit": ending.limit}
+            ending = next((each for each in endings if each.status != Status.FINISHED), endings[0])
+            outcome = {"status": ending.status, "cause": ending.cause or work.halt, "limit_hit": ending.limit}
             attempt.record("attempts", **outcome, outside_archive=work.outside, ended_at=now())
             await grading.in_place(sandbox)
         await grading.on_copies()
@@ -44,6 +50,31 @@ async def grade_stored(attempt: Attempt, work: Work, earlier: Sequence[Grade], r
         await Grading(attempt, work, earlier).on_copies()
 
 
+async def _work(attempt: Attempt, place: Workplace, step: Task, start: float, work: Work) -> Ending:
+    """Let the worker work, stop it, and archive what it left."""
+    ending = Ending(Status.FINISHED)
+    async with place.during(step):
+        try:
+            await workflow_of(attempt.cell.team)(place)
+        except Ending as early:
+            if (ending := early).status not in KEPT:
+                raise
+    await collect(attempt, place.sandbox, step, work)
+    await work.pack(attempt, place.sandbox, start, without=place.own_files)
+    return ending
+
+
+async def _move_on(step: Task, grading: Grading, sandbox: Sandbox, work: Work) -> bool:
+    """Test the step before, and if it passes, set the sandbox up for this one."""
+    if not await grading.verifier.lets_pass(sandbox):
+        return False
+    if trouble := await prepare_step(step, sandbox):
+        work.add(HALT, trouble.encode())
+    else:
+        work.shelve()
+    return not trouble
+
+
 @contextlib.asynccontextmanager
 async def _or_forfeit(attempt: Attempt, grading: Grading) -> AsyncIterator[None]:
     """A cloud provider ends the whole sandbox at its memory limit. That is the agent's ending, with no work left."""
@@ -51,17 +82,7 @@ async def _or_forfeit(attempt: Attempt, grading: Grading) -> AsyncIterator[None]
         yield
     except OutOfMemory as error:
         attempt.record("attempts", status=Status.LIMIT, limit_hit="memory", cause=str(error), ended_at=now())
-        grading.forfeit(COMMANDS if grading.work.archives else KINDS, "the sandbox ran out of memory")
-
-
-async def _work(attempt: Attempt, place: Workplace) -> Ending:
-    try:
-        await workflow_of(attempt.cell.team)(place)
-    except Ending as ending:
-        if ending.status not in KEPT:
-            raise
-        return ending
-    return Ending(Status.FINISHED)
+        grading.forfeit(COMMANDS if WORKSPACE in grading.work.archives else KINDS, "the sandbox ran out of memory")
 
 
 def explain(error: BaseException) -> Ending:

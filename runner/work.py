@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import os
 import tempfile
 from collections.abc import Awaitable, Callable, Sequence
 from typing import IO
@@ -9,13 +10,13 @@ from typing import IO
 import zstandard
 
 from ..sandboxes import Completed, Sandbox
-from ..sandboxes.sandbox import Sink, Source
+from ..sandboxes.sandbox import Sink
 from ..scoring.transcript import Event, dump
 from .attempt import Attempt
 from .scrub import Scrubber
 
 WORKSPACE, ELSEWHERE, TRANSCRIPT = "workspace.tar.zst", "elsewhere.tar.zst", "transcript.jsonl"
-TURNS = "turns.jsonl"
+ARTIFACTS, TURNS, HALT = "artifacts.tar.zst", "turns.jsonl", "steps/halt.txt"
 MAX_BYTES = 20 * 2**30
 MAX_COMPRESSED_BYTES = 4 * 2**30
 CHUNK = 2**20
@@ -33,6 +34,11 @@ NOT_STATE = (
 PROCESS = "a running process"
 
 
+def is_work(name: str) -> bool:
+    """Whether grading needs this stored file."""
+    return name in (WORKSPACE, ELSEWHERE, ARTIFACTS, TRANSCRIPT, TURNS) or name.startswith("steps/")
+
+
 class Unarchived(Exception): ...
 
 
@@ -44,6 +50,25 @@ class Work:
         """The files after each turn, as JSON Lines."""
         self.outside: str | None = None
         """Something that the worker left and the archives lack, so that a restored copy may grade differently."""
+
+    @property
+    def step(self) -> int:
+        """The number of the latest step, from 0. Its archives are at the top, and earlier ones' in `steps/`."""
+        return max((int(name.split("/")[1]) for name in self.archives if name.count("/") == 2), default=0)
+
+    def prefix(self, step: int) -> str:
+        return "" if step == self.step else f"steps/{step + 1}/"
+
+    def shelve(self) -> None:
+        """Make room for the next step."""
+        prefix = f"steps/{self.step + 1}/"
+        self.archives = {name if "/" in name else prefix + name: each for name, each in self.archives.items()}
+        self.add(f"{prefix}done", b"\n")  # even where no archive could be made
+
+    @property
+    def halt(self) -> str | None:
+        """Why the next step could not start."""
+        return _Cursor(self.archives[HALT]).read(CHUNK).decode(errors="replace") if HALT in self.archives else None
 
     def add(self, name: str, data: bytes) -> None:
         if name not in self.archives:
@@ -62,23 +87,29 @@ class Work:
 
     async def pack(self, attempt: Attempt, sandbox: Sandbox, since: float, without: Sequence[str]) -> None:
         """Archive the workspace, and what else has changed after `since` on the sandbox's clock."""
-        await sandbox.settle(attempt.cell.task.file.agent.user)  # a workdir that was deleted is graded as empty
-        self.outside = PROCESS if await sandbox.has_processes(besides_services=True) else None
+        await sandbox.settle(attempt.step.file.agent.user)  # a workdir that was deleted is graded as empty
+        if attempt.cell.spec.services or await sandbox.has_processes(besides_services=True):
+            self.outside = self.outside or PROCESS
         sources = {
             WORKSPACE: functools.partial(sandbox.get, sandbox.workdir, without=without),
             ELSEWHERE: functools.partial(sandbox.get_changes, since, skip=[*NOT_STATE, *without]),
         }
         for name, source in sources.items():
-            try:
-                await self._pack(name, source, Scrubber(attempt.handed_key))
-            except Unarchived as reason:
-                self.outside = f"{name} ({reason})"
-                self.archives.pop(name, None)
+            if not await self.add_archive(attempt, name, source):
                 break
+
+    async def add_archive(self, attempt: Attempt, name: str, source: Callable[[Sink], Awaitable[Completed]]) -> bool:
+        try:
+            await self._pack(name, source, Scrubber(attempt.secrets))
+        except Unarchived as reason:
+            self.outside = f"{name} ({reason})"
+            self.archives.pop(name, None)
+            return False
+        return True
 
     async def store(self, attempt: Attempt) -> None:
         for name, archive in self.archives.items():
-            size = archive.tell()
+            size = archive.seek(0, os.SEEK_END)
             archive.seek(0)
             while data := archive.read(CHUNK):
                 attempt.save(name, data, last=archive.tell() == size)
@@ -105,15 +136,15 @@ class Work:
         if size:
             self.add(name, compressor.compress(scrubber.feed(b"", last=True)) + compressor.flush())
 
-    async def restore(self, sandbox: Sandbox, workspace_only: bool = False) -> None:
+    async def restore(self, sandbox: Sandbox, workspace_only: bool = False, prefix: str = "") -> None:
         """Put the work into a fresh sandbox. Several can be filled at once."""
-        if ELSEWHERE in self.archives and not workspace_only:
-            await sandbox.put_changes(self._tar(ELSEWHERE))
+        if prefix + ELSEWHERE in self.archives and not workspace_only:
+            await sandbox.put_changes(self.tar(prefix + ELSEWHERE))
         if sandbox.workdir != "/":
             await sandbox.reset(sandbox.workdir)
-        await sandbox.put(self._tar(WORKSPACE), sandbox.workdir, owner=None)
+        await sandbox.put(self.tar(prefix + WORKSPACE), sandbox.workdir, owner=None)
 
-    def _tar(self, name: str) -> Source:
+    def tar(self, name: str) -> IO[bytes]:
         return zstandard.ZstdDecompressor().stream_reader(_Cursor(self.archives[name]), CHUNK)  # pyright: ignore
 
 

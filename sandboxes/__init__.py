@@ -4,6 +4,7 @@ from .backend import Backend, Image, Lease, Spec, backends, open_backend
 from .channel import guest_command
 from .errors import Full, OutOfMemory, Refused, SandboxError, Unavailable
 from .folder import Folder
+from .network import Network
 from .sandbox import Completed, Sandbox, lease
 from .toolbox import Toolbox
 
@@ -14,6 +15,7 @@ __all__ = [
     "Full",
     "Image",
     "Lease",
+    "Network",
     "OutOfMemory",
     "Refused",
     "Sandbox",

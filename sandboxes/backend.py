@@ -1,16 +1,22 @@
 """The lease protocol: all that a back end has to do, and how one is found by name."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal, Protocol, Self
 
 from .folder import Folder
+from .network import NONE, PUBLIC, Network
 from .toolbox import Toolbox
 
 DEFAULT_IMAGE = "node:22-bookworm"  # has Python, Node and git
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+MAIN = "main"
+"""Among services, the sandbox itself."""
+Sink = Callable[[bytes], Awaitable[None]]
+Feature = Literal["network policies", "Compose"]
 BUILT_IN = {
     "docker": "quadrat.sandboxes.docker:Docker",
     "local": "quadrat.sandboxes.local:Local",
@@ -27,12 +33,18 @@ class Spec:
     """The name of an image in a registry or the engine."""
     context: Folder | None = None
     """A folder with a Dockerfile."""
+    build: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """From a Compose file: `dockerfile`, `buildargs` and `target`."""
     build_timeout: float = 600
     cpus: float | None = None
     memory_mb: int | None = None
     storage_mb: int | None = None
     network: Literal["none", "public"] | None = None
     """None when the task does not say; the back end's `default_network` then applies."""
+    policies: tuple[Network, ...] = ()
+    """Where `network` does not say it all: each policy that it will have, and first the one that it starts with."""
+    services: tuple["Service", ...] = ()
+    """From a Compose file, with `main`."""
     users: tuple[str, ...] = ()
     """The accounts that commands will run as, besides the image's own."""
     toolboxes: tuple[Toolbox, ...] = ()
@@ -46,6 +58,68 @@ class Spec:
     def default_workdir(self) -> str:
         """For an image that names none."""
         return "/" if self.image or self.context else "/app"
+
+    @property
+    def first_policy(self) -> Network:
+        return self.policies[0] if self.policies else NONE if self.network == "none" else PUBLIC
+
+    @property
+    def features(self) -> list[Feature]:
+        needs: dict[Feature, object] = {"network policies": self.policies, "Compose": self.services or self.build}
+        return [feature for feature in needs if needs[feature]]
+
+    @property
+    def sources(self) -> dict[str, "Spec"]:
+        """Its own image and those of its side services."""
+        return {service.name: service.spec for service in self.services} | {MAIN: self}
+
+    @property
+    def source(self) -> str:
+        """The name of its image, or a hash of what that is built from."""
+        if not self.context:
+            return self.image or DEFAULT_IMAGE
+        return combined_id([self.context.digest, *(repr(each) for each in sorted(self.build.items()))])
+
+    @property
+    def built_id(self) -> str | None:
+        """The id of its images if all are built from the task's files. A named image's is the back end's to say."""
+        sources = self.sources.values()
+        return combined_id([each.source for each in sources]) if all(each.context for each in sources) else None
+
+
+def combined_id(ids: Sequence[str]) -> str:
+    return ids[0] if len(ids) == 1 else hashlib.sha256(" ".join(ids).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Mount:
+    target: str
+    volume: str | None
+    """The sandbox's own name for a volume that its services share. None for a file, which is copied in."""
+    content: Folder | None = None
+    is_read_only: bool = False
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    spec: Spec = Spec()
+    """Its image and size."""
+    config: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    host_config: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """With `config`, further settings in the terms of Docker's Engine API."""
+    mounts: tuple[Mount, ...] = ()
+    depends_on: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The services that it waits for, each with Compose's name for the condition."""
+    networks: tuple[str, ...] = ()
+    """It reaches the services that it shares one with."""
+    is_internal: bool = False
+    """It reaches nothing else."""
+    shares: str | None = None
+    """The service whose network it uses in place of its own."""
+    hostname: str = ""
+    aliases: tuple[str, ...] = ()
+    extra_hosts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,8 +135,12 @@ class Image:
     workdir: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     entrypoint: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    """What a Compose file has the entrypoint run."""
     handle: str = ""
     """The provider's name for the image with its toolboxes, where that is not `id`."""
+    services: Mapping[str, str] = field(default_factory=dict)
+    """The back end's id for the image of each service, and of `main`."""
 
 
 class Lease(Protocol):
@@ -80,6 +158,16 @@ class Lease(Protocol):
     async def renew(self) -> None:
         """Extend the provider's lifetime for the sandbox, if it has one. Called every 20 seconds."""
 
+    async def set_network(self, policy: Network) -> None:
+        """With the feature `network policies`: change to another of the spec's."""
+
+    async def run_in(self, service: str, command: str, user: str | None) -> tuple[int, str]:
+        """With the feature `Compose`: the exit code and output of a shell command in a side service."""
+        return 127, "there are no side services"
+
+    async def get_from(self, service: str, path: str, sink: Sink) -> None:
+        """With the feature `Compose`: a tar stream of a side service's file or folder, under its own name."""
+
     async def end(self) -> None:
         """Destroy the sandbox. Ending one that has gone is no error."""
 
@@ -95,6 +183,8 @@ class Backend(Protocol):
     creations_per_second: float | None = None
     options: tuple[str, ...] = ()
     """The keys of its own that the matrix's `sandbox` may have."""
+    features: tuple[Feature, ...] = ()
+    """A spec that needs any other is refused."""
     is_on_node: bool = False
     """Each node of a cluster has its own, and prepares images for itself."""
 

@@ -34,8 +34,10 @@ def guest_command(python: str) -> list[str]:
 class Stream:
     """One request to the guest, or one connection from inside the sandbox."""
 
-    def __init__(self, channel: "Channel", number: int) -> None:
+    def __init__(self, channel: "Channel", number: int, opening: bytes = b"") -> None:
         self._channel, self._number = channel, number
+        self.opening = opening
+        """For a connection that the firewall redirected, where it was going, as a sockaddr_in."""
         self._chunks: deque[bytes] = deque()
         self._unread, self._credit, self._at_end = 0, WINDOW, False
         self._outcome: bytes | SandboxError | None = None
@@ -70,6 +72,22 @@ class Stream:
         if not isinstance(self._outcome, bytes):
             raise copy.copy(self._outcome or SandboxError())
         return self._outcome
+
+    async def splice(self, host: str, port: int, first: bytes = b"") -> None:
+        """Join it to a TCP connection from this machine, until that ends."""
+        reader, writer = await asyncio.open_connection(host, port, limit=CHUNK)
+        writer.write(first)
+
+        async def upstream() -> None:
+            with contextlib.suppress(OSError), contextlib.closing(writer):
+                while data := await self.read():
+                    writer.write(data)
+                    await writer.drain()
+
+        self._channel.spawn(upstream())
+        while data := await reader.read(CHUNK):
+            await self.write(data)
+        self.end_input()
 
     def abort(self) -> None:
         """Kill the process tree or drop the connection, unless it has ended."""
@@ -107,7 +125,7 @@ class Channel:
         self.streams: dict[int, Stream] = {}
         self.on_connection: Callable[[Stream], Awaitable[None]] | None = None
         self.failure: SandboxError | None = None
-        self._lease = lease
+        self.lease = lease
         self._outbox = [guest_source()]
         self._has_mail = asyncio.Event()
         self._sent = self._received = self._silent_pings = 0
@@ -140,6 +158,10 @@ class Channel:
         self._tasks.add(task)
         task.add_done_callback(ended)
 
+    def drop_connections(self) -> None:
+        for stream in [stream for number, stream in self.streams.items() if not number % 2]:
+            stream.abort()
+
     def close(self, reason: SandboxError | None = None) -> None:
         self.failure = self.failure or reason or SandboxError("the sandbox was released")
         for stream in list(self.streams.values()):
@@ -153,14 +175,14 @@ class Channel:
             self._has_mail.clear()
             data, self._outbox = b"".join(self._outbox), []
             try:
-                await self._lease.write(data)
+                await self.lease.write(data)
             except OSError:
                 return  # the reader learns the reason
 
     async def _read(self) -> None:
         buffer = bytearray()
         while True:
-            buffer += await self._lease.read()
+            buffer += await self.lease.read()
             self._silent_pings = 0
             while len(buffer) >= HEADER.size:
                 kind, number, sequence, length = HEADER.unpack_from(buffer)
@@ -178,7 +200,7 @@ class Channel:
         elif kind == OPEN:
             if not self.on_connection or number % 2 or len(self._tasks) > MAX_CONNECTIONS:
                 raise SandboxError("the guest opened a connection that it may not")
-            self.spawn(self._serve(self.on_connection, Stream(self, number)))
+            self.spawn(self._serve(self.on_connection, Stream(self, number, payload)))
 
     async def _serve(self, handler: Callable[[Stream], Awaitable[None]], stream: Stream) -> None:
         try:
@@ -192,5 +214,5 @@ class Channel:
             self._silent_pings += 1
             self.send(PING, 0)
             with contextlib.suppress(SandboxError, TimeoutError):  # one that is missed does no harm
-                await asyncio.wait_for(self._lease.renew(), PING_SECONDS / 2)
+                await asyncio.wait_for(self.lease.renew(), PING_SECONDS / 2)
         raise SandboxError(f"the sandbox has not answered for {LEASE_SECONDS} seconds")

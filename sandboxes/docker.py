@@ -1,7 +1,6 @@
 """Sandboxes as Docker containers, through the Engine API."""
 
 import asyncio
-import contextlib
 import io
 import json
 import os
@@ -9,68 +8,29 @@ import re
 import tarfile
 import tempfile
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from ipaddress import IPv4Network
 from typing import Any
 
 import aiodocker
 import aiohttp
-from aiodocker.containers import DockerContainer
+from aiodocker.jsonstream import json_stream_stream
 from filelock import AsyncFileLock
 
-from .backend import DEFAULT_IMAGE, Backend, Image, Lease, Spec
+from .backend import MAIN, Backend, Image, Lease, Spec, combined_id
 from .channel import guest_command
+from .docker_engine import Container, engine_errors, limits, remove, root_config
+from .docker_stack import VOLUME, Stack, remove_volume
 from .errors import SandboxError, Unavailable
 from .folder import Folder, cache_folder
 from .toolbox import PYTHON, PYTHON_PROBE, Toolbox, architecture
 
-
-@contextlib.contextmanager
-def engine_errors() -> Iterator[None]:
-    try:
-        yield
-    except (aiodocker.DockerError, aiohttp.ClientError) as error:
-        raise SandboxError(f"Docker: {getattr(error, 'message', error)}") from error
-
-
-async def remove(container: DockerContainer) -> None:
-    with engine_errors():
-        try:
-            await container.delete(force=True, v=True)
-        except aiodocker.DockerError as error:
-            if error.status not in (404, 409):  # gone, or going
-                raise
-
-
-class Container(Lease):
-    def __init__(self, container: DockerContainer) -> None:
-        self._container = container
-        self._stream = container.attach(stdin=True, stdout=True, stderr=True)
-        self._stderr = b""
-
-    async def start(self) -> None:
-        await self._stream.__aenter__()  # attached first, so that no byte is missed
-        await self._container.start()
-
-    async def read(self) -> bytes:
-        with engine_errors():
-            while message := await self._stream.read_out():
-                if message.stream == 1:
-                    return message.data
-                self._stderr = (self._stderr + message.data)[-1000:]
-        raise SandboxError(f"the container ended. {self._stderr.decode(errors='replace')}".strip())
-
-    async def write(self, data: bytes) -> None:
-        await self._stream.write_in(data)
-
-    async def end(self) -> None:
-        with contextlib.suppress(OSError, AssertionError):  # aiodocker asserts that the connection is still there
-            await self._stream.close()
-        await remove(self._container)
+TAR, FOREVER = {"content-type": "application/x-tar"}, aiohttp.ClientTimeout()
 
 
 class Docker(Backend):
     is_on_node, usd_per_hour, options = True, (0, 0), ("reach",)
+    features = "network policies", "Compose"
 
     @property
     def takes_room(self) -> bool:
@@ -109,17 +69,13 @@ class Docker(Backend):
         return ["docker does not enforce a task's storage_mb"] if spec.storage_mb else []
 
     async def find(self, spec: Spec) -> str | None:
-        details = await self._inspect(_name(spec))
-        return details["Id"] if details else None
+        found = [await self._inspect(_name(each)) for each in spec.sources.values()]
+        return _id(spec, [each["Id"] for each in found if each]) if all(found) else None
 
     async def prepare(self, spec: Spec) -> Image:
-        name = _name(spec)
         with engine_errors():
-            async with AsyncFileLock(cache_folder("locks") / name.encode().hex()[-200:]):
-                details = await self._inspect(name)
-                if not details:
-                    await (self._build(spec.context, name, spec.build_timeout) if spec.context else self._pull(name))
-                    details = await self._engine.images.inspect(name)
+            images = {service: await self.obtain(each) for service, each in spec.sources.items()}
+            name, details = _name(spec), images[MAIN]
             python = await self._find_python(details["Id"], "python3", {})
             boxes = spec.toolboxes if python else (*spec.toolboxes, PYTHON)
             volumes = {box.mount: await self._volume(box, details) for box in boxes}
@@ -128,7 +84,8 @@ class Docker(Backend):
             raise SandboxError(f"{name} has no python3, and Quadrat's own needs glibc; add python3 to the image")
         config = details.get("Config") or {}
         return Image(
-            id=details["Id"],
+            id=_id(spec, [each["Id"] for each in images.values()]),
+            services={service: each["Id"] for service, each in images.items()},
             python=python,
             toolboxes=volumes,
             user=config.get("User") or None,
@@ -138,41 +95,50 @@ class Docker(Backend):
         )
 
     async def start(self, spec: Spec, image: Image, labels: Mapping[str, str]) -> Lease:
-        memory = (spec.memory_mb or 0) * 2**20
-        config = _config(image.id, guest_command(image.python), image.toolboxes, spec.network != "none")
+        config = root_config(image.services[MAIN], guest_command(image.python), image.toolboxes, spec.network != "none")
         config |= {"Labels": dict(labels), "OpenStdin": True, "StdinOnce": True, "AttachStdin": True}
-        is_fenced = spec.network != "none" and "0.0.0.0/0" not in _reach(spec)
-        config["HostConfig"] |= {
+        is_stack = spec.policies or spec.services
+        is_fenced = spec.network != "none" and "0.0.0.0/0" not in _reach(spec) and not is_stack
+        config["HostConfig"] |= limits(spec.cpus, spec.memory_mb) | {
             "AutoRemove": True,  # with StdinOnce, the container is gone as soon as its owner is
             "CapAdd": ["LEASE", *["NET_ADMIN"] * is_fenced],  # for the guest only: see its `shield` and `fence`
             "CapDrop": ["NET_RAW"] * is_fenced,
-            "CpuPeriod": 100_000 if spec.cpus else 0,
-            "CpuQuota": int((spec.cpus or 0) * 100_000),
-            "Memory": memory,
-            "MemorySwap": memory,
-            "PidsLimit": 8192,
         }
         with engine_errors():
+            if is_stack:
+                await (stack := Stack(self._engine, spec, image, _reach(spec))).start(config)
+                return stack
             container = Container(await self._engine.containers.create(config))
             container.reach = _reach(spec) if is_fenced else None
-            try:
-                await container.start()
-            except BaseException:
-                await container.end()
-                raise
+            await container.start()
         return container
 
     async def leases(self, labels: Mapping[str, str]) -> dict[str, Mapping[str, str]]:
-        filters = json.dumps({"label": [f"{key}={value}" for key, value in labels.items()]})
+        filters = {"label": [f"{key}={value}" for key, value in labels.items()]}
         with engine_errors():
-            return {each.id: each["Labels"] for each in await self._engine.containers.list(all=True, filters=filters)}
+            containers = await self._engine.containers.list(all=True, filters=json.dumps(filters))
+            volumes = (await self._engine.volumes.list(filters=filters))["Volumes"] or ()
+        found = {each.id: each["Labels"] for each in containers}
+        return found | {VOLUME + each["Name"]: each["Labels"] for each in volumes if each["Labels"]}
 
     async def end(self, lease_id: str) -> None:
-        await remove(self._engine.containers.container(lease_id))
+        if lease_id.startswith(VOLUME):
+            await remove_volume(self._engine, lease_id.removeprefix(VOLUME))
+        else:
+            await remove(self._engine.containers.container(lease_id))
 
     async def close(self) -> None:
         if self._client:
             await self._client.close()
+
+    async def obtain(self, spec: Spec) -> dict[str, Any]:
+        """Build or pull one image, which need not be able to run the guest."""
+        name = _name(spec)
+        async with AsyncFileLock(cache_folder("locks") / name.encode().hex()[-200:]):
+            if details := await self._inspect(name):
+                return details
+            await (self._build(spec, spec.context) if spec.context else self._pull(name))
+            return await self._engine.images.inspect(name)
 
     async def _inspect(self, name: str) -> dict[str, Any] | None:
         with engine_errors():
@@ -192,22 +158,30 @@ class Docker(Backend):
                 f"cannot pull {name}; for a private image, `docker pull` it first. {error.message}"
             ) from None
 
-    async def _build(self, context: Folder, name: str, timeout: float) -> None:
+    async def _build(self, spec: Spec, context: Folder) -> None:
+        timeout, dockerfile = spec.build_timeout, spec.build.get("dockerfile", "Dockerfile")
+        query = {
+            "t": _name(spec),
+            "forcerm": "1",
+            **spec.build,
+            "buildargs": json.dumps(spec.build.get("buildargs", {})),
+        }
         log: deque[str] = deque(maxlen=40)
         try:
             with (await asyncio.to_thread(context.snapshot)).open("rb") as tar:
                 async with asyncio.timeout(timeout):
-                    steps = self._engine.images.build(
-                        fileobj=tar, encoding="identity", tag=name, forcerm=True, stream=True
-                    )
-                    async for step in steps:
-                        log.append(step.get("stream", ""))
+                    # aiodocker's own `build` cannot name a stage.
+                    async with self._engine._query(
+                        "build", "POST", params=query, data=tar, headers=TAR, timeout=FOREVER
+                    ) as reply:
+                        async for step in json_stream_stream(reply):
+                            log.append(step.get("stream", ""))
         except (aiodocker.DockerError, TimeoutError) as error:
             reason = getattr(error, "message", f"it took more than {timeout:g} seconds")
-            raise SandboxError(f"cannot build {context.path / 'Dockerfile'}: {reason}\n{''.join(log)}") from None
+            raise SandboxError(f"cannot build {context.path / dockerfile}: {reason}\n{''.join(log)}") from None
 
     async def _find_python(self, image: str, python: str, volumes: Mapping[str, str]) -> str | None:
-        config = _config(image, [python, "-ISc", PYTHON_PROBE], volumes, networked=False)
+        config = root_config(image, [python, "-ISc", PYTHON_PROBE], volumes, networked=False)
         config["HostConfig"]["AutoRemove"] = True
         container = Container(await self._engine.containers.create(config))
         try:
@@ -226,7 +200,7 @@ class Docker(Backend):
         """Copy a toolbox into a volume, which unlike a bind mount works on a remote engine."""
         folder = await toolbox.fetch(architecture(image["Architecture"]))
         volume = f"quadrat-{folder.name}"
-        config = _config(image["Id"], ["true"], {"/toolbox": volume}, networked=False)
+        config = root_config(image["Id"], ["true"], {"/toolbox": volume}, networked=False)
         config["HostConfig"]["Mounts"][0]["ReadOnly"] = False
         async with AsyncFileLock(cache_folder("locks") / volume):
             holder = await self._engine.containers.create(config)
@@ -247,33 +221,14 @@ def _reach(spec: Spec) -> list[str]:
 
 
 def _name(spec: Spec) -> str:
-    return f"quadrat-task:{spec.context.digest}" if spec.context else spec.image or DEFAULT_IMAGE
+    return f"quadrat-task:{spec.source}" if spec.context else spec.source
 
 
-def _config(image: str, command: list[str], volumes: Mapping[str, str], networked: bool) -> dict[str, Any]:
-    mounts = [
-        {
-            "Type": "volume",
-            "Source": volume,
-            "Target": target,
-            "ReadOnly": True,
-            "VolumeOptions": {"NoCopy": True},
-        }
-        for target, volume in volumes.items()
-    ]
-    return {
-        "Image": image,
-        "Entrypoint": command,
-        "User": "0:0",
-        "WorkingDir": "/",
-        "Healthcheck": {"Test": ["NONE"]},
-        "NetworkDisabled": not networked,  # a quarter faster than NetworkMode none alone
-        "HostConfig": {
-            "NetworkMode": "default" if networked else "none",
-            "LogConfig": {"Type": "none"},  # or the engine would write the whole channel to disk
-            "Mounts": mounts,
-        },
-    }
+def _id(spec: Spec, found: list[str]) -> str:
+    """An image that is built counts by its files, since each engine gives it another id."""
+    return combined_id(
+        [each.source if each.context else own for each, own in zip(spec.sources.values(), found, strict=True)]
+    )
 
 
 def _pack_toolbox(folder: str, file: io.BufferedRandom) -> None:

@@ -19,15 +19,16 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import AsyncFileLock
 
-from .backend import DEFAULT_IMAGE, DEFAULT_PATH, Backend, Image, Lease, Spec
+from .backend import DEFAULT_PATH, Backend, Image, Lease, Spec
 from .errors import Full, OutOfMemory, Refused, SandboxError, Unavailable
 from .folder import cache_folder
 from .image_config import ImageConfig, assignments, dockerfile, expand, image_config, instructions
+from .network import Network
 from .tethered import Tethered, tethered_command
 from .toolbox import PYTHON, PYTHON_PROBE, Toolbox
 
 if TYPE_CHECKING:
-    from e2b import AsyncCommandInputHandle, AsyncSandbox, TemplateClass
+    from e2b import AsyncCommandInputHandle, AsyncSandbox, SandboxNetworkUpdate, TemplateClass
 
 PLANS = {"hobby": (1, 10), "pro": (24, 20), "enterprise": (math.inf, math.inf)}
 """The hours that a sandbox may live, and the GiB of its disk."""
@@ -150,6 +151,10 @@ class Command(Tethered):
         with service_errors():
             await self._sandbox.set_timeout(LEASE_SECONDS)
 
+    async def set_network(self, policy: Network) -> None:
+        with service_errors():
+            await self._sandbox.update_network(_egress(policy))
+
     async def destroy(self) -> None:
         self._close_input()
         with service_errors():
@@ -168,6 +173,7 @@ class Command(Tethered):
 class E2B(Backend):
     default_size, usd_per_hour = (2, 2048), (0.0504, 0.0162)
     creations_per_second, options = 5, ("plan",)
+    features = ("network policies",)
 
     @property
     def _login(self) -> dict[str, Any]:
@@ -205,7 +211,7 @@ class E2B(Backend):
         return found + ["E2B does not enforce a task's storage_mb"] * bool(spec.storage_mb)
 
     async def find(self, spec: Spec) -> str | None:
-        return _id(spec) if not spec.context or (cache_folder("e2b") / self._name(spec)).exists() else None
+        return spec.source if not spec.context or (cache_folder("e2b") / self._name(spec)).exists() else None
 
     async def prepare(self, spec: Spec) -> Image:
         """Two templates: the task's image, which harnesses share, and on top of it the toolboxes."""
@@ -216,10 +222,10 @@ class E2B(Backend):
             if boxes := spec.toolboxes if python else (*spec.toolboxes, PYTHON):
                 handle = self._name(spec, build, *((box.mount, box.recipe()) for box in boxes))
                 await self._template(handle, spec, lambda scratch: _toolbox_template(base, boxes, scratch), boxes)
-        return config.apply(Image(_id(spec), python or f"{PYTHON.mount}/bin/python3", handle=handle))
+        return config.apply(Image(spec.source, python or f"{PYTHON.mount}/bin/python3", handle=handle))
 
     async def start(self, spec: Spec, image: Image, labels: Mapping[str, str]) -> Lease:
-        return Command(await self._create(image.handle, labels, spec.network != "none"), image)
+        return Command(await self._create(image.handle, labels, spec), image)
 
     async def leases(self, labels: Mapping[str, str]) -> dict[str, Mapping[str, str]]:
         login, found = self._login, {}
@@ -243,16 +249,17 @@ class E2B(Backend):
         return 1 if cpus <= 1 else 2 * math.ceil(cpus / 2), max(128, memory + memory % 2)
 
     def _name(self, spec: Spec, *more: object) -> str:
-        recipe = _id(spec), self.size(spec), FIRST_STEP, more
+        recipe = spec.source, self.size(spec), FIRST_STEP, more
         return f"quadrat-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]}"
 
-    async def _create(self, template: str, labels: Mapping[str, str], networked: bool) -> "AsyncSandbox":
+    async def _create(self, template: str, labels: Mapping[str, str], spec: Spec) -> "AsyncSandbox":
         """Every try carries the same key, so one that succeeded unseen is not made twice."""
         import e2b
         import httpx
 
         key, is_unsure = str(uuid.uuid4()), False
         own = {"quadrat.lease": key}
+        network: Any = {"allow_public_traffic": False, **(_egress(spec.first_policy) if spec.policies else {})}
         with service_errors():
             for tries_left in (2, 1, 0):
                 try:
@@ -260,8 +267,8 @@ class E2B(Backend):
                         template,
                         timeout=LEASE_SECONDS,
                         metadata={**labels, **own},
-                        allow_internet_access=networked,
-                        network={"allow_public_traffic": False},
+                        allow_internet_access=spec.network != "none",
+                        network=network,
                         idempotency_key=key,
                         **self._login,
                     )
@@ -302,7 +309,7 @@ class E2B(Backend):
             except (e2b.BuildException, e2b.TemplateException, TimeoutError) as error:
                 if str(error).startswith(("402:", "403:")):
                     raise
-                what = spec.context.path / "Dockerfile" if spec.context else _id(spec)
+                what = spec.context.path / "Dockerfile" if spec.context else spec.source
                 reason = str(error) or f"it took more than {spec.build_timeout:g} seconds"
                 lines = "\n".join(entry.message for entry in log)
                 raise SandboxError(f"cannot build {what} on E2B: {reason}\n{lines}") from None
@@ -318,7 +325,7 @@ class E2B(Backend):
                 return python, image_config(dockerfile(spec), ImageConfig(env=env))
             while True:
                 with contextlib.suppress(Full):
-                    sandbox = await self._create(name, {}, networked=False)
+                    sandbox = await self._create(name, {}, Spec(network="none"))
                     break
                 await asyncio.sleep(5)
             try:
@@ -343,8 +350,9 @@ def _api_key() -> str:
     return ""
 
 
-def _id(spec: Spec) -> str:
-    return spec.context.digest if spec.context else spec.image or DEFAULT_IMAGE
+def _egress(policy: Network) -> "SandboxNetworkUpdate":
+    """What is allowed goes before what is denied, and an update clears what it leaves out."""
+    return {} if policy.mode == "public" else {"allow_out": list(policy.hosts), "deny_out": ["0.0.0.0/0"]}
 
 
 def _lacks(text: str) -> list[str]:
@@ -387,7 +395,7 @@ def _task_template(spec: Spec, scratch: Path) -> "TemplateClass":
     if spec.context:
         with tarfile.open(spec.context.snapshot()) as archive:
             archive.extractall(scratch, filter="tar")
-    text = dockerfile(spec) or f"FROM {_id(spec)}"
+    text = dockerfile(spec) or f"FROM {spec.source}"
     return e2b.AsyncTemplate(file_context_path=scratch).from_dockerfile(_for_e2b(text))
 
 

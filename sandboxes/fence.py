@@ -1,4 +1,4 @@
-"""Firewall rules that leave a container the public internet and nothing else.
+"""Firewall rules that hold a container to its network policy.
 
 They are nftables' own netlink messages, which the guest hands to the kernel, so that no image needs a firewall tool.
 The numbers are those of linux/netfilter/nf_tables.h.
@@ -8,41 +8,59 @@ import re
 import socket
 import struct
 from collections.abc import Iterable
-from ipaddress import IPv4Network
+from ipaddress import IPv4Address, IPv4Network
 
 import psutil
+
+from .network import Network
 
 PRIVATE = (
     *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.0.0.0/24"),
     *("192.168.0.0/16", "198.18.0.0/15", "224.0.0.0/3"),
     "168.63.129.16/32",  # Azure's host agent
 )
+LOOPBACK = "127.0.0.0/8"
 _NAME = b"quadrat\0"
 
 
-def rules(resolv_conf: str, allowed: Iterable[str]) -> bytes:
-    """Refuse IPv6, private addresses and this machine's own, but for DNS to the resolvers and what is `allowed`."""
+def _private() -> list[str]:
+    """With this machine's own addresses."""
+    cards = psutil.net_if_addrs().values()
+    return [*PRIVATE, *(each.address for card in cards for each in card if each.family == socket.AF_INET)]
+
+
+def is_fenced_off(address: str, reach: Iterable[str]) -> bool:
+    def is_in(networks: Iterable[str]) -> bool:
+        return any(IPv4Address(address) in IPv4Network(each, strict=False) for each in networks)
+
+    return is_in([LOOPBACK]) or (is_in(_private()) and not is_in(reach))
+
+
+def rules(policy: Network, reach: Iterable[str], peers: Iterable[str], relay_port: int, resolv_conf: str) -> bytes:
+    """`peers` are always open, and the resolvers unless the policy is `none`. IPv6 never is.
+
+    `public` opens all but private addresses, and of those the ones in `reach`. An allow-list sends TCP to the relay.
+    """
     resolvers = re.findall(r"^nameserver\s+(\d+\.\d+\.\d+\.\d+)", resolv_conf, re.MULTILINE)
-    own = (
-        each.address
-        for addresses in psutil.net_if_addrs().values()
-        for each in addresses
-        if each.family == socket.AF_INET
-    )
-    accept, reject = (
-        _expression(b"immediate", _number(1, 0), _nest(2, _nest(2, _number(1, 1)))),
-        _expression(b"reject", _number(1, 2), _field(2, b"\3")),
-    )
-    chain = [
-        _meta(5) + _equals(struct.pack("=I", 1)) + accept,  # out through the loopback interface
-        _meta(15) + _equals(b"\x0a") + reject,  # IPv6
-        *(_to(address) + _load(2, 2, 2) + _equals(struct.pack("!H", 53)) + accept for address in resolvers),
-        *(_to(network) + accept for network in allowed),
-        *(_to(network) + reject for network in (*PRIVATE, *own)),
-    ]
-    output_hook = _nest(4, _number(1, 3), _number(2, 0))
-    changes = [(0, _field(1, _NAME)), (3, _field(1, _NAME) + _field(3, _NAME) + output_hook + _field(7, b"filter\0"))]
-    changes += ((6, _field(1, _NAME) + _field(2, _NAME) + _nest(4, rule)) for rule in chain)
+    accept = _expression(b"immediate", _number(1, 0), _nest(2, _nest(2, _number(1, 1))))
+    reject = _expression(b"reject", _number(1, 2), _field(2, b"\3"))
+    is_ipv6, is_dns = _meta(15) + _equals(b"\x0a"), _load(2, 2, 2) + _equals(struct.pack("!H", 53))
+    on_loopback = _meta(5) + _equals(struct.pack("=I", 1)) + accept
+    near = [_to(address) + accept for address in (LOOPBACK, *peers)]
+    near += [_to(address) + is_dns + accept for address in resolvers if policy.mode != "none"]
+    public = [*(_to(network) + accept for network in reach), *(_to(network) + reject for network in _private())]
+    chains = {
+        (b"filter\0", 0): [on_loopback, is_ipv6 + reject, *near, *(public if policy.mode == "public" else [reject])]
+    }
+    if policy.mode == "allowlist":
+        port = _expression(b"immediate", _number(1, 1), _nest(2, _field(1, struct.pack("!H", relay_port))))
+        redirect = _meta(16) + _equals(b"\x06") + port + _expression(b"redir", _number(1, 1))  # all of TCP
+        chains[b"nat\0", -100] = [on_loopback, is_ipv6 + accept, *near, redirect]
+    changes = [(kind, _field(1, _NAME)) for kind in (0, 2, 0)]  # add the table, delete it with its rules, add it
+    for (name, priority), chain in chains.items():
+        output_hook = _nest(4, _number(1, 3), _number(2, priority % 2**32))
+        changes.append((3, _field(1, _NAME) + _field(3, name) + output_hook + _field(7, name)))
+        changes += ((6, _field(1, _NAME) + _field(2, name) + _nest(4, rule)) for rule in chain)
     # One batch, in which only the last change is acknowledged; any that fails answers first, and undoes them all.
     last = len(changes) - 1
     body = (_message(10 << 8 | kind, 0xC01 | 4 * (n == last), 1, 0, data) for n, (kind, data) in enumerate(changes))

@@ -1,10 +1,11 @@
 """A folder of the user's, known by its content and snapshotted in the cache."""
 
+import errno
 import hashlib
 import os
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import platformdirs
 from pathspec import GitIgnoreSpec
 
 LITTER = {"__pycache__", ".DS_Store", ".pytest_cache"}  # comes and goes without the user's doing
+MAX_BYTES, MAX_FILES = 20 * 2**30, 1_000_000
+Ignore = Callable[[str], bool]
 
 
 def cache_folder(name: str) -> Path:
@@ -30,12 +33,19 @@ class Folder:
     """A file that can be run in the sandbox even if it has no run bit here."""
     renamed: str | None = None
     """For a single file, the name that it gets."""
+    links: tuple[str, ...] = ()
 
     @classmethod
-    def scan(cls, path: Path, ignore: Callable[[str], bool] = lambda _: False, script: str | None = None) -> "Folder":
+    def scan(cls, path: Path, ignore: Ignore = lambda _: False, script: str | None = None) -> "Folder":
         """Hash a folder. `ignore` gets relative paths, those of folders with a final slash."""
-        names = tuple(_names(path, "", ignore))
-        return cls(path.resolve(), _digest(path, names, script), names, script)
+        names, links, size = [], [], 0
+        for name, entry in _entries(path, "", ignore):
+            names.append(name)
+            links += [name] * entry.is_symlink()
+            if (size := size + entry.stat(follow_symlinks=False).st_size) > MAX_BYTES or len(names) > MAX_FILES:
+                reason = f"more than the limit of {MAX_BYTES >> 30} GB or {MAX_FILES:,} files for one folder"
+                raise OSError(errno.EFBIG, reason, str(path))
+        return cls(path.resolve(), _digest(path, names, script), tuple(names), script, links=tuple(links))
 
     @classmethod
     def of_file(cls, path: Path, name: str) -> "Folder":
@@ -63,16 +73,16 @@ class Folder:
         return member.replace(mode=mode, mtime=int(member.mtime), uid=0, gid=0, uname="root", gname="root", deep=False)
 
 
-def _names(root: Path, prefix: str, ignore: Callable[[str], bool]) -> Iterator[str]:
+def _entries(root: Path, prefix: str, ignore: Ignore) -> Iterator[tuple[str, os.DirEntry[str]]]:
     for entry in sorted(os.scandir(root / prefix), key=lambda entry: entry.name):
         name = prefix + entry.name + ("/" if entry.is_dir(follow_symlinks=False) else "")
         if entry.name not in LITTER and not ignore(name):
-            yield name
+            yield name, entry
             if name.endswith("/"):
-                yield from _names(root, name, ignore)
+                yield from _entries(root, name, ignore)
 
 
-def _digest(root: Path, names: tuple[str, ...], script: str | None, renamed: str | None = None) -> str:
+def _digest(root: Path, names: Sequence[str], script: str | None, renamed: str | None = None) -> str:
     digest = hashlib.sha256()
     for name in names:
         path, content = root / name, ""
@@ -86,7 +96,7 @@ def _digest(root: Path, names: tuple[str, ...], script: str | None, renamed: str
     return digest.hexdigest()[:32]
 
 
-def build_context(context: Folder) -> Folder:
+def build_context(context: Folder, dockerfile: str = "Dockerfile") -> Folder:
     """What .dockerignore leaves of a folder. Its patterns are gitignore's, anchored at the top."""
     if ".dockerignore" not in context.names:
         return context
@@ -96,6 +106,6 @@ def build_context(context: Folder) -> Folder:
         for line in lines
         if line and not line.startswith("#")
     )
-    kept = {name for name in context.names if name == "Dockerfile" or not ignored.match_file(name)}
+    kept = {name for name in context.names if name == dockerfile or not ignored.match_file(name)}
     above = {name[: index + 1] for name in kept for index, letter in enumerate(name) if letter == "/"}
     return Folder.scan(context.path, lambda name: name not in kept and name not in above)

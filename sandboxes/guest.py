@@ -35,6 +35,7 @@ LEASE_SECONDS = 90  # the guest, and with it the sandbox, ends when its owner ha
 SYSTEM_FOLDERS = "bin boot dev etc lib lib32 lib64 libx32 logs media mnt opt proc run runtime sbin sys tmp usr var"
 LISTING = "/runtime/.listing"
 GRADER_CAPABILITY = 28  # CAP_LEASE: harmless, and held by graders alone; see `shield`
+NET_ADMIN = 12
 GRADER_GROUP = 61234
 libc = ctypes.CDLL(None)
 
@@ -52,12 +53,15 @@ def walk(root: str) -> Iterator[os.DirEntry[str]]:
 
 
 def remove(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
-        for entry in reversed(list(walk(path))):
-            (os.rmdir if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
-        os.rmdir(path)
-    elif os.path.lexists(path):
-        os.unlink(path)
+    """A mount point is only emptied, and what is mounted read-only stays."""
+    is_folder = os.path.isdir(path) and not os.path.islink(path)
+    below = [(entry.path, entry.is_dir(follow_symlinks=False)) for entry in walk(path)] if is_folder else []
+    for each, is_folder in [*reversed(below), (path, is_folder)]:  # noqa: B020
+        try:
+            (os.rmdir if is_folder else os.unlink)(each)
+        except OSError as error:
+            if error.errno not in (2, 16, 30, 39):  # ENOENT, EBUSY, EROFS, ENOTEMPTY
+                raise
 
 
 def processes() -> dict[int, tuple[int, int, bytes]]:
@@ -164,6 +168,12 @@ def contents(path: str) -> list[str]:
 def pack(path: str, without: list[str]) -> None:
     os.chdir(path)
     write_tar(contents(path), {"./" + os.path.relpath(each, path) for each in without}, recursive=True)
+
+
+def pack_one(path: str, patterns: list[str]) -> None:
+    """A file or folder under its own name. A link is followed to it, but not inside it."""
+    os.chdir(os.path.dirname(os.path.realpath(path)))
+    write_tar([os.path.basename(os.path.realpath(path)) or "."], set(patterns), recursive=True)
 
 
 def write_tar(names: list[str], left_out: set[str], recursive: bool) -> None:
@@ -289,15 +299,30 @@ def apply_deletions() -> None:
                 remove(os.path.join(folder, name))
 
 
-def fence(rules: bytes) -> None:
-    """Hand firewall rules to the kernel, and give up the right to change them."""
+def fence(rules: bytes, is_final: bool) -> None:
+    """Hand firewall rules to the kernel and, if they are final, give up the right to change them."""
     netlink = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 12)  # NETLINK_NETFILTER
     netlink.settimeout(30)
     netlink.send(rules)
     (error,) = struct.unpack_from("=i", netlink.recv(65536), 16)
     netlink.close()
-    if error or libc.prctl(24, 12, 0, 0, 0):  # PR_CAPBSET_DROP, CAP_NET_ADMIN
+    if error or (is_final and libc.prctl(24, NET_ADMIN, 0, 0, 0)):  # PR_CAPBSET_DROP
         raise OSError(os.strerror(-error))
+    limit_capabilities(is_final << NET_ADMIN)
+
+
+def limit_capabilities(dropped: int) -> None:
+    """Also empties the inheritable set, through which commands would get GRADER_CAPABILITY back."""
+    version, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    libc.capget(version, sets)
+    sets[0], sets[1], sets[2], sets[5] = sets[0] & ~dropped, sets[1] & ~dropped, 0, 0
+    libc.capset(version, sets)
+
+
+def kind(path: str) -> bytes:
+    if os.path.isdir(path):
+        return b"folder" if os.listdir(path) else b"empty"
+    return b"file" if os.path.isfile(path) else b""
 
 
 def clock() -> bytes:
@@ -312,8 +337,10 @@ def home(user: str | None) -> bytes:
     return os.fsencode(account(user)[3])
 
 
-IMMEDIATE = {f.__name__: f for f in (settle, reset, fence, apply_deletions, write, read, process_states, clock, home)}
-FORKED = {f.__name__: f for f in (execute, pack, unpack, pack_changes)}
+IMMEDIATE = {
+    f.__name__: f for f in (settle, reset, fence, apply_deletions, write, read, process_states, kind, clock, home)
+}
+FORKED = {f.__name__: f for f in (execute, pack, pack_one, unpack, pack_changes)}
 
 
 class Stream:
@@ -508,7 +535,8 @@ class Guest:
             operation = self.listen if name == "listen" else IMMEDIATE[name]
             self.send(DONE, number, operation(*arguments) or b"")
 
-    def listen(self) -> bytes:
+    def listen(self, is_redirected: bool = False) -> bytes:
+        self.is_redirected = is_redirected
         self.listener = socket.socket()
         self.listener.bind(("127.0.0.1", 0))
         self.listener.listen(512)
@@ -517,9 +545,12 @@ class Guest:
     def accept(self) -> None:
         connection = socket.socket(fileno=self.listener._accept()[0])
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        destination = ctypes.create_string_buffer(16)
+        if self.is_redirected:  # SO_ORIGINAL_DST
+            libc.getsockopt(connection.fileno(), 0, 80, destination, ctypes.byref(ctypes.c_int(16)))
         self.connections += 2  # the host's streams have odd numbers
         Stream(self, self.connections, os.dup(connection.fileno()), connection.detach())
-        self.send(OPEN, self.connections)
+        self.send(OPEN, self.connections, destination.raw)
 
     def drain(self, fd: int) -> None:
         if not take(fd):
@@ -574,12 +605,7 @@ def main() -> None:
     os.dup2(nothing, 1)
     libc.prctl(4, 0, 0, 0, 0)  # PR_SET_DUMPABLE
     libc.prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER
-    # Empty the inheritable set, through which commands would get GRADER_CAPABILITY back.
-    version, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
-    libc.capget(version, sets)
-    sets[2] = sets[5] = 0
-    libc.capset(version, sets)
-
+    limit_capabilities(0)
     os.umask(0o022)
     wakeup, ring = os.pipe()
     os.set_blocking(ring, False)

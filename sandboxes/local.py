@@ -73,7 +73,7 @@ class Local(Backend):
     def refusals(self, spec: Spec) -> list[str]:
         needs = {
             "an image of its own": spec.image or spec.context,
-            "a network": spec.network == "public",
+            "a network": spec.network == "public" and not spec.policies,
             "a user other than root": set(spec.users) - {"root", "0"},
             "a region": spec.region,
         }

@@ -15,10 +15,11 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .backend import DEFAULT_IMAGE, Backend, Image, Lease, Spec
+from .backend import Backend, Image, Lease, Spec
 from .errors import Full, OutOfMemory, Refused, SandboxError, Unavailable
 from .folder import cache_folder
 from .image_config import dockerfile, image_config, instructions
+from .network import Network
 from .tethered import Tethered, tethered_command
 from .toolbox import PYTHON, PYTHON_PROBE, Toolbox
 
@@ -109,6 +110,10 @@ class ModalLease(Tethered):
             said = await asyncio.wait_for(anext(aiter(self._process.stderr), b""), 2)
         return SandboxError(f"the guest ended with code {code}. {said[-1000:].decode(errors='replace')}".strip())
 
+    async def set_network(self, policy: Network) -> None:
+        with modal_errors():
+            await self._sandbox.set_outbound_policy.aio(_outbound(policy))
+
     async def destroy(self) -> None:
         await terminate(self._sandbox)
 
@@ -117,6 +122,7 @@ class Modal(Backend):
     usd_per_hour = 0.00003942 * 3600 / 2, 0.00000667 * 3600  # Modal prices a physical core, which is two vCPUs
     creations_per_second = 5
     options = "registry_secret", "runtime"
+    features = ("network policies",)
 
     def __init__(self) -> None:
         self._app: modal.App | None = None
@@ -146,6 +152,8 @@ class Modal(Backend):
         found = list(_unbuildable(spec))
         if spec.lifetime > MAX_LIFETIME:
             found.append("a modal sandbox lasts 24 hours at most, grading included; lower `limits.time`")
+        if bare := [name for policy in spec.policies for name in policy.names if "." not in name.removeprefix("*.")]:
+            found.append(f"modal's allow-list takes no name without a dot, such as {bare[0]}")
         if spec.options.get("runtime") not in (None, "gvisor", "vm"):
             found.append("modal's `runtime` is gvisor or vm")
         if (spec.memory_mb or 128) < 128 or (spec.cpus or 1) < 0.25:
@@ -156,7 +164,7 @@ class Modal(Backend):
         return list(_caveats(spec))
 
     async def find(self, spec: Spec) -> str | None:
-        return _name(spec)
+        return spec.source
 
     async def prepare(self, spec: Spec) -> Image:
         """Modal keeps each layer under a hash of its content, so asking again builds nothing."""
@@ -175,10 +183,10 @@ class Modal(Backend):
                 full = await self._build(await _with_toolbox(full, box), spec)
             python = python or (await self._look_inside(full, f"{PYTHON.mount}/bin/python3"))[0]
         if not python:
-            raise SandboxError(f"{_name(spec)} has no python3, and Quadrat's own needs glibc; add python3 to the image")
+            raise SandboxError(f"{spec.source} has no python3, and Quadrat's own needs glibc; add python3 to the image")
         written = image_config(dockerfile(spec))
         return Image(
-            id=_name(spec),
+            id=spec.source,
             python=python,
             toolboxes={box.mount: box.folder("x64").name for box in boxes},
             user=written.user,
@@ -255,6 +263,7 @@ class Modal(Backend):
                     region=spec.region,
                     runtime=spec.options.get("runtime"),
                     block_network=spec.network == "none",
+                    outbound_policy=_outbound(spec.first_policy) if spec.policies else None,
                 )
         except (exception.Error, OSError) as error:
             with contextlib.suppress(exception.NotFoundError):  # an earlier try of the SDK's may have succeeded
@@ -269,7 +278,7 @@ class Modal(Backend):
         secret = modal.Secret.from_name(name) if (name := spec.options.get("registry_secret")) else None
         if not spec.context:
             try:
-                return await self._build(modal.Image.from_registry(_name(spec), secret), spec)
+                return await self._build(modal.Image.from_registry(spec.source, secret), spec)
             except SandboxError as error:
                 raise Unavailable(f"{error}\nFor a private image, set `sandbox.registry_secret`.") from None
         with tempfile.TemporaryDirectory() as folder:
@@ -282,7 +291,7 @@ class Modal(Backend):
     async def _build(self, image: "modal.Image", spec: Spec) -> "modal.Image":
         from modal.exception import Error, ImageBuildError
 
-        app, subject = await self._connect(), spec.context.path / "Dockerfile" if spec.context else _name(spec)
+        app, subject = await self._connect(), spec.context.path / "Dockerfile" if spec.context else spec.source
         try:
             return await asyncio.wait_for(image.build.aio(app), spec.build_timeout)
         except TimeoutError:
@@ -320,8 +329,13 @@ class Modal(Backend):
         return path, env
 
 
-def _name(spec: Spec) -> str:
-    return spec.context.digest if spec.context else spec.image or DEFAULT_IMAGE
+def _outbound(policy: Network) -> "modal.OutboundPolicy":
+    from modal import OutboundPolicy
+    from modal import OutboundRoute as Route
+
+    routes = [Route.tls(domains=policy.names)] if policy.names else []
+    routes += [Route.ip(cidrs=policy.ranges)] if policy.ranges else []
+    return OutboundPolicy(routes=[*routes, Route.any() if policy.mode == "public" else Route.any().block()])
 
 
 def _is_broke(error: Exception) -> bool:
@@ -354,6 +368,8 @@ def _unbuildable(spec: Spec) -> Iterator[str]:
 def _caveats(spec: Spec) -> Iterator[str]:
     if spec.storage_mb:
         yield "modal does not enforce a task's storage_mb"
+    if any(policy.names for policy in spec.policies):
+        yield "on modal, a name in an allow-list opens only TLS on port 443"
     if spec.region:
         yield "modal charges more in a chosen region; set `cpu_usd_per_hour` and `gb_usd_per_hour` to match"
     if spec.image and not (spec.context or spec.users):

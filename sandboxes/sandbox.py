@@ -2,26 +2,26 @@
 
 import asyncio
 import contextlib
+import functools
 import posixpath
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, Protocol
 
-from .backend import DEFAULT_PATH, Backend, Image, Spec
+from .backend import DEFAULT_PATH, Backend, Image, Sink, Spec
 from .channel import Channel, Stream
 from .errors import SandboxError
 from .fence import rules
 from .folder import Folder
 from .guest import CHUNK, EXIT
+from .network import PUBLIC, Network
 
 START_SECONDS = 600
 RELEASE_SECONDS = 60
 TRANSFER_SECONDS = 1800
 KEEP_BYTES = 2**20
 MAX_LINE_BYTES = 32 * 2**20
-
-Sink = Callable[[bytes], Awaitable[None]]
 
 
 class Source(Protocol):
@@ -74,9 +74,12 @@ def _completed(result: bytes) -> Completed:
 
 
 class Sandbox:
-    def __init__(self, channel: Channel, image: Image, workdir: str, env: Mapping[str, str]) -> None:
-        self._channel = channel
-        self.image, self.workdir, self._services, self._port = image, workdir, 0, 0
+    def __init__(
+        self, channel: Channel, image: Image, workdir: str, env: Mapping[str, str], policy: Network | None = None
+    ) -> None:
+        self._baseline = self._policy = policy
+        self._channel, self.lease = channel, channel.lease
+        self.image, self.workdir, self._services, self._port, self._resolvers = image, workdir, 0, 0, ""
         self.env = {"PATH": DEFAULT_PATH, **image.env, **env}
 
     async def run(
@@ -117,6 +120,14 @@ class Sandbox:
     async def get(self, path: str, sink: Sink, without: Sequence[str] = ()) -> Completed:
         """Stream a folder as a tar archive, links as links, `without` some paths or, of `/`, the system's folders."""
         return await self._fork("pack", (path, list(without)), b"", sink, TRANSFER_SECONDS)
+
+    async def get_one(self, path: str, sink: Sink, without: Sequence[str] = ()) -> Completed:
+        """Stream a file or folder as a tar archive that has it under its own name, `without` some of tar's patterns."""
+        return await self._fork("pack_one", (path, list(without)), b"", sink, TRANSFER_SECONDS)
+
+    async def kind(self, path: str) -> str:
+        """`file`, `folder`, `empty` for a folder with nothing in it, or else nothing."""
+        return (await self._ask("kind", path)).decode(errors="replace")
 
     async def read(self, path: str, limit: int = KEEP_BYTES) -> bytes | None:
         """The start of a file, or None if there is no regular file."""
@@ -159,10 +170,17 @@ class Sandbox:
         await self.put(archive, "/", owner=None)
         await self._ask("apply_deletions")
 
-    async def fence(self, reach: Sequence[str]) -> None:
-        resolvers = (await self.read("/etc/resolv.conf") or b"").decode(errors="replace")
+    async def set_network(self, policy: Network | None) -> None:
+        """Change to another of the spec's `policies`, or back to the first."""
+        if self._baseline and (policy := policy or self._baseline) != self._policy:
+            await self.lease.set_network(policy)
+            self._policy = policy
+
+    async def fence(self, rules_for: Callable[[str], bytes], is_final: bool) -> None:
+        """`rules_for` takes the text of resolv.conf, which is read before any worker could change it."""
+        self._resolvers = self._resolvers or (await self.read("/etc/resolv.conf") or b"#").decode(errors="replace")
         try:
-            await self._ask("fence", rules(resolvers, reach))
+            await self._ask("fence", rules_for(self._resolvers), is_final)
         except SandboxError as error:
             way_out = "use `no-network`, or accept the risk with `sandbox: {reach: 0.0.0.0/0}`"
             raise SandboxError(
@@ -176,32 +194,22 @@ class Sandbox:
     async def forward(self, host_port: int) -> int:
         """Open a loopback port in the sandbox that leads to one on the host. It needs no network."""
 
-        async def relay(stream: Stream) -> None:
-            reader, writer = await asyncio.open_connection("127.0.0.1", host_port, limit=CHUNK)
-
-            async def upstream() -> None:
-                with contextlib.suppress(OSError), contextlib.closing(writer):
-                    while data := await stream.read():
-                        writer.write(data)
-                        await writer.drain()
-
-            self._channel.spawn(upstream())
-            while data := await reader.read(CHUNK):
-                await stream.write(data)
-            stream.end_input()
-
-        self._channel.on_connection = relay
+        self._channel.on_connection = lambda stream: stream.splice("127.0.0.1", host_port)
         self._port = self._port or int(await self._ask("listen"))
         return self._port
 
     async def start_entrypoint(self) -> None:
         """Run the image's ENTRYPOINT as Harbor does, and give the servers that it starts time to come up."""
         marker = "/dev/shm/.entrypoint"
-        argv = [*self.image.entrypoint, "sh", "-c", f"echo $$ > {marker}; exec sleep infinity"]
+        argv = [
+            *self.image.entrypoint,
+            *(self.image.command or ("sh", "-c", f"echo $$ > {marker}; exec sleep infinity")),
+        ]
         arguments = argv, self.env, self.image.workdir or "/", self.image.user
         entrypoint = self._channel.open("execute", *arguments, stream=False, timeout=None, keep=2)
         entrypoint.end_input()
-        await self.run(f"until [ -s {marker} ]; do sleep 0.02; done", timeout=10)
+        if not self.image.command:
+            await self.run(f"until [ -s {marker} ]; do sleep 0.02; done", timeout=10)
         if await self.read(marker) and len(await self._process_states()) == 1:  # it started nothing
             return entrypoint.abort()
         quiet = 0
@@ -283,11 +291,12 @@ async def lease(
                 image,
                 posixpath.normpath(posixpath.join("/", workdir or image.workdir or spec.default_workdir)),
                 env or {},
+                spec.policies[0] if spec.policies else None,
             )
             if (reach := starting.result().reach) is not None:
-                await sandbox.fence(reach)
+                await sandbox.fence(functools.partial(rules, PUBLIC, reach, (), 0), is_final=True)
             await sandbox.settle(spec.users[0] if spec.users else None)
-            if image.entrypoint:
+            if image.entrypoint or image.command:
                 await sandbox.start_entrypoint()
             yield sandbox
     finally:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import posixpath
 import shutil
 import tempfile
 from collections import defaultdict
@@ -77,7 +78,8 @@ class Artifacts:
         self.settle(list(self._pending))
 
     def _draft(self, attempt_id: str, name: str) -> str:
-        return self._files.path(f"artifacts/{attempt_id}/{f'.{name}.draft' if _is_archive(name) else name}")
+        folder, file = posixpath.split(f"artifacts/{attempt_id}/{name}")
+        return self._files.path(f"{folder}/.{file}.draft" if _is_archive(name) else f"{folder}/{file}")
 
     def _drop(self, attempt_id: str, name: str, error: OSError) -> None:
         if not is_no_space(error):

@@ -12,13 +12,14 @@ import uuid
 
 import pytest
 from prefetch import VERSIONS
+from project import OFFLINE
 from quadrat.runner.scripted import say, shell
-from quadrat.sandboxes import Folder, Full, SandboxError, Spec, Unavailable, lease, open_backend
+from quadrat.sandboxes import Folder, Full, Network, SandboxError, Spec, Unavailable, lease, open_backend
 from quadrat.sandboxes.conformance import CHECKS, Subject
 
 PYTHON, BARE = "quadrat-test/python:latest", "quadrat-test/bare:latest"
 SPEC = Spec(image=PYTHON, network="none")
-OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
+POLICIES = Network("allowlist", ("*.example.com", "203.0.113.0/24")), Network("none"), Network("public")
 DOCKERFILE = f"""\
 ARG BASE={PYTHON}
 FROM $BASE

@@ -2,15 +2,18 @@
 
 import subprocess
 import sys
+import tarfile
 import textwrap
 import time
 from pathlib import Path
 
 import duckdb
 import yaml
+import zstandard
 from quadrat.runner import Options, plan
 
 QUADRAT = str(Path(sys.executable).with_name("quadrat"))
+OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
 WRITES_42 = "#!/bin/bash\necho 42 > answer\n"
 WANTS_42 = '#!/bin/bash\n[ "$(cat answer)" = 42 ] && r=1 || r=0\necho $r > /logs/verifier/reward.txt\necho "got $r"\n'
 
@@ -79,6 +82,11 @@ class Project:
         """The first column of a query, mapped to the rest."""
         return {row[0]: row[1] if len(row) == 2 else row[1:] for row in self.sql(query)}
 
+    def archive(self, attempt_id, name):
+        """Each member of a stored archive, with its text if it is a file."""
+        with zstandard.open(self.out / "artifacts" / attempt_id / name) as file, tarfile.open(None, "r|", file) as tar:
+            return {each.name: tar.extractfile(each).read().decode() if each.isfile() else None for each in tar}
+
     def wait_for(self, query, seconds=90):
         until(lambda: (self.out / "cells.parquet").exists() and self.sql(query)[0][0], seconds)
 
@@ -88,3 +96,7 @@ def until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.1)
+
+
+def containers(*flags):
+    return subprocess.check_output(["docker", "ps", "-aq", *flags], text=True).split()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from prefetch import VERSIONS
-from project import WANTS_42
+from project import OFFLINE, WANTS_42
 from quadrat.runner import scripted
 from quadrat.runner.scripted import say, shell
 from quadrat.scoring import show
@@ -20,7 +20,6 @@ MODELS = {
     "gemini-cli": "google/gemini-3.8-flash",
     "builtin": "openai/gpt-5.6-luna",
 }
-OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
 SKILL = "---\nname: quokka-count\ndescription: Counts marsupials on an island.\n---\nCount the quokkas twice.\n"
 
 

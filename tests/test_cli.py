@@ -10,13 +10,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from project import WRITES_42, until
+from project import WRITES_42, containers, until
 
 REPO = Path(__file__).parent.parent
-
-
-def containers():
-    return subprocess.check_output(["docker", "ps", "-aq"], text=True).split()
 
 
 def test_a_newcomers_first_steps(project):

@@ -12,24 +12,19 @@ import psutil
 import pytest
 from nodes import Cluster
 from prefetch import VERSIONS
-from project import WRITES_42, Project, until
+from project import OFFLINE, WRITES_42, Project, containers, until
 from quadrat.runner.scripted import Reply, fail, say, shell
 from quadrat.scoring import Results, summarize
 from s3 import s3, s3_server  # noqa: F401
 
 PRICES = {"input": 1, "output": 5, "cache_read": 0.1, "cache_write": 1.25}
 SONNET = "anthropic/claude-sonnet-5-5"
-OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
 
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
     with contextlib.closing(Cluster(hidden=tmp_path_factory.getbasetemp())) as cluster:
         yield cluster
-
-
-def containers():
-    return subprocess.check_output(["docker", "ps", "-aq"], text=True).split()
 
 
 def test_tasks_skills_and_toolboxes_reach_the_nodes(project, cluster, provider, s3):  # noqa: F811

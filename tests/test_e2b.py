@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from cloud import PYTHON, SPEC, CloudChecks, context, live_checks, opened, serving
+from cloud import POLICIES, PYTHON, SPEC, CloudChecks, context, live_checks, opened, serving
 from quadrat.sandboxes import OutOfMemory, Refused, SandboxError, Spec, lease
 from quadrat.sandboxes.e2b import E2B
 from quadrat.sandboxes.image_config import ImageConfig, image_config
@@ -23,6 +23,15 @@ def stand_in():
 
 
 class TestE2B(CloudChecks):
+    async def test_each_network_policy_is_asked_for(self, stand_in, backend):
+        spec, seen = replace(SPEC, network="public", policies=POLICIES), []
+        async with lease(backend, spec, await backend.prepare(spec), {}) as box:
+            for policy in POLICIES:
+                await box.set_network(policy)
+                rules = stand_in.requests[stand_in.running[0].id]["network"]
+                seen.append((rules.get("allowOut", []), rules.get("denyOut", [])))
+        assert seen == [(["*.example.com", "203.0.113.0/24"], ["0.0.0.0/0"]), ([], ["0.0.0.0/0"]), ([], [])]
+
     async def test_a_lease_is_short_renewed_and_has_no_public_port(self, stand_in, backend):
         held = await backend.start(SPEC, await backend.prepare(SPEC), {})
         await held.renew()

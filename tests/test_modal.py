@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from cloud import PYTHON, SPEC, CloudChecks, context, live_checks, opened, serving
+from cloud import POLICIES, PYTHON, SPEC, CloudChecks, context, live_checks, opened, serving
 from grpclib import GRPCError, Status
 from modal.client import _Client
 from quadrat.sandboxes import Folder, Full, OutOfMemory, Refused, SandboxError, Spec, Unavailable, lease
@@ -35,6 +35,16 @@ def stand_in():
 
 
 class TestModal(CloudChecks):
+    async def test_each_network_policy_is_asked_for(self, stand_in, backend):
+        spec, seen = replace(SPEC, network="public", policies=POLICIES), []
+        async with lease(backend, spec, await backend.prepare(spec), {}) as box:
+            for policy in POLICIES:
+                await box.set_network(policy)
+                routes = stand_in.definitions[stand_in.running[0].id].outbound_policy.routes
+                listed = [name for route in routes for name in (*route.tls.domains, *route.ip.cidrs)]
+                seen.append((listed, routes[-1].any.redirect.HasField("block")))
+        assert seen == [(["*.example.com", "203.0.113.0/24"], True), ([], True), ([], False)]
+
     @pytest.mark.parametrize(
         ("reason", "kind"),
         [

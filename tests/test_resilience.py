@@ -5,14 +5,13 @@ import time
 
 import psutil
 import pytest
-from project import WANTS_42, WRITES_42, until
+from project import OFFLINE, WANTS_42, WRITES_42, containers, until
 from quadrat.cluster import reap, status
 from quadrat.runner.scripted import Reply, fail, say, shell
 from quadrat.scoring import summarize
 
 SONNET, LUNA = "anthropic/claude-sonnet-5-5", "openai/gpt-5.6-luna"
 PRICES = {"input": 10, "output": 10, "cache_read": 10, "cache_write": 10}
-OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
 
 
 def solver(chat):
@@ -21,10 +20,6 @@ def solver(chat):
 
 def most_at_once(spans):
     return max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)
-
-
-def containers(*filters):
-    return subprocess.check_output(["docker", "ps", "-aq", *filters], text=True).split()
 
 
 @pytest.mark.usefixtures("shared_ray")

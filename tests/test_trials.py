@@ -6,11 +6,10 @@ import tarfile
 
 import pytest
 import zstandard
-from project import WANTS_42, WRITES_42
+from project import OFFLINE, WANTS_42, WRITES_42
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 BOTH = pytest.mark.parametrize("sandbox", ["local", "docker"])
-OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
 
 
 def rewards(text):

@@ -102,6 +102,7 @@ _BUILT_IN: dict[str, tuple[tuple[Api, ...], str, str]] = {
     "deepseek": (("openai-chat",), "https://api.deepseek.com", "DEEPSEEK"),
     "google": (("gemini",), "https://generativelanguage.googleapis.com", "GEMINI"),
 }
+HOMES = {name: home for name, (_, home, _) in _BUILT_IN.items()}
 KEY_VARIABLES = {name: f"{prefix}_API_KEY" for name, (_, _, prefix) in _BUILT_IN.items()}
 
 

@@ -129,16 +129,19 @@ class Gateway:
         api = endpoint.api if endpoint else "anthropic" if "anthropic-version" in http.headers else "openai-chat"
         if http.headers.get("upgrade", "").lower() == "websocket":
             return refuse(api, 426, "WebSockets are not metered; use HTTP")
+        shown = (http.headers.get(name, "") for name in ("x-api-key", "x-goog-api-key", "authorization"))
+        live = next(filter(None, (self._live.get(each.rpartition(" ")[2]) for each in shown)), None)
         if http.method != "POST" or endpoint is None:
+            if live and http.method == "POST":
+                live.session.unanswered = f"the gateway does not meter {http.path[:100]}"
             return refuse(api, 404, "only inference endpoints pass the gateway")
         if endpoint.streams and http.query.get("alt") != "sse":
             return refuse(api, 400, "a stream is metered only with alt=sse")
-        shown = (http.headers.get(name, "") for name in ("x-api-key", "x-goog-api-key", "authorization"))
-        live = next(filter(None, (self._live.get(each.rpartition(" ")[2]) for each in shown)), None)
         if live is None:
             return refuse(api, 401, "this token belongs to no open session")
         session = live.session
         if api not in session.route.apis:
+            session.unanswered = f"{session.route.provider} is not served through the {api} API"
             return refuse(api, 404, f"{session.route.model} is not served through the {api} API")
         try:
             data = await http.read()

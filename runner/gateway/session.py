@@ -86,6 +86,9 @@ class Session:
         """A later success clears the kind `provider`. The others stay."""
         self.side_trouble: Trouble | None = None
         """An errand's failure since the last successful call. It is the likely cause if the harness now crashes."""
+        self.unanswered: str | None = None
+        """Why the latest call that failed or was turned away got no answer, unless that model has answered since."""
+        self._unanswered_model = ""
         self.halted = asyncio.Event()
         """Set when no further call can succeed."""
         self.closed = False
@@ -158,6 +161,7 @@ class Session:
         if agent == SIDE:
             return
         self.calls += 1
+        self.unanswered = None if model == self._unanswered_model else self.unanswered
         self.side_trouble = None
         if agent == MAIN:
             self.main_models.add(model)
@@ -171,6 +175,7 @@ class Session:
 
     def failed(self, model: str, failure: Failure, agent: str = MAIN) -> None:
         message = f"{self.route.provider}/{model}: {failure.message}"
+        self.unanswered, self._unanswered_model = message, model
         if agent == SIDE:
             if failure.kind != "context":
                 self.side_trouble = Trouble(failure.kind, message, failure.resets_at)

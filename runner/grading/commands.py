@@ -1,24 +1,20 @@
-"""Checks that run where the work is: a shell command, a browser script, or Harbor's `tests/test.sh`."""
+"""Checks that run where the work is: a shell command or a browser script."""
 
-import json
-import math
 import posixpath
 import re
-import secrets
 import shlex
-from typing import Any
+from collections.abc import Mapping
 
 from ...sandboxes import Completed, Sandbox
-from ...scoring.checks import REWARD, TESTS
+from ...scoring.checks import REWARD
 from .. import browser
 from ..check import Check, Script
-from ..task import Task, fill
+from ..task import Task
 from .junit import MAX_BYTES, read_junit
 from .verdict import Verdict
 
 DEFAULT_SECONDS = 600
 READY_SECONDS = 120
-REWARDS = "/logs/verifier"
 # A server that the worker left on the port would answer in place of the one that the check starts.
 FREE_PORT = """
 import glob, os, sys, time, urllib.parse
@@ -48,9 +44,10 @@ sys.exit(1)
 
 
 async def upload_tests(task: Task, sandbox: Sandbox) -> None:
-    if task.tests:
+    if folders := [folder for folder in (task.tests, task.step_tests) if folder]:
         await sandbox.reset("/tests")
-        await sandbox.put(task.tests, "/tests")
+    for folder in folders:
+        await sandbox.put(folder, "/tests")
 
 
 async def place_script(script: Script, task: Task, sandbox: Sandbox) -> str:
@@ -70,23 +67,20 @@ def seconds_for(check: Check, task: Task) -> float:
     return check.timeout or task.file.verifier.timeout_sec or (READY_SECONDS if check.ready else DEFAULT_SECONDS)
 
 
-async def run_check(check: Check, task: Task, sandbox: Sandbox, url: str | None) -> Verdict:
-    if check.kind == TESTS:
-        verdict = await _run_tests(check, task, sandbox)
-        return await _run_tests(check, task, sandbox) if verdict.state == "timed_out" else verdict
+async def run_check(check: Check, task: Task, sandbox: Sandbox, url: str | None, env: Mapping[str, str]) -> Verdict:
+    keys = {"user": task.file.verifier.user, "env": env, "timeout": seconds_for(check, task)}
     if script := check.browser:
-        path, verifier = await place_script(script, task, sandbox), task.file.verifier
-        keys = {"user": verifier.user, "env": fill(verifier.env), "timeout": seconds_for(check, task), "url": url}
-        verdict = await browser.run_script(sandbox, path, script.function, **keys)
+        path = await place_script(script, task, sandbox)
+        verdict = await browser.run_script(sandbox, path, script.function, url=url, **keys)
         in_range = all(0 <= value <= 1 for value in verdict.metrics.values())
         return verdict if in_range else Verdict.broken("the script returned a number outside 0 to 1", verdict.log)
     if report := check.junit and posixpath.join(sandbox.workdir, check.junit):
         await sandbox.run(["rm", "-f", report], user="0")
     if check.ready:
         await sandbox.run([sandbox.image.python, "-Ic", FREE_PORT, check.ready], user="0", timeout=30)
-    done = await _run(_serve(check, sandbox) if check.ready else check.run or "", check, task, sandbox)
+    done = await sandbox.run(_serve(check, sandbox) if check.ready else check.run or "", **keys)
     if done.timed_out:
-        return _timed_out(done)
+        return timed_out(done)
     if check.severity == "forbidden" and done.exit_code > 1:  # "not seen" would pass the gate
         return Verdict.broken(f"exit {done.exit_code}, where 0 is seen and 1 is not: {done.last_line}", done.output)
     if report:
@@ -106,39 +100,5 @@ def _serve(check: Check, sandbox: Sandbox) -> str:
         until {poll}; do kill -0 $server 2>/dev/null || wait $server || {poll} || exit 1; done"""
 
 
-async def _run_tests(check: Check, task: Task, sandbox: Sandbox) -> Verdict:
-    if await sandbox.has_processes():  # the worker left something running, so the rewards go where it cannot write
-        folder = f"/logs/.{secrets.token_hex(8)}"
-        done = await _run("/tests/test.sh", check, task, sandbox, shield=(REWARDS, folder))
-    else:
-        await sandbox.reset(folder := REWARDS)
-        done = await _run("/tests/test.sh", check, task, sandbox)
-    if done.timed_out:
-        return _timed_out(done)
-    return read_rewards(await sandbox.read(f"{folder}/reward.json"), await sandbox.read(f"{folder}/reward.txt"), done)
-
-
-async def _run(command: str, check: Check, task: Task, sandbox: Sandbox, shield: Any = None) -> Completed:
-    verifier = task.file.verifier
-    seconds = seconds_for(check, task)
-    return await sandbox.run(command, user=verifier.user, env=fill(verifier.env), timeout=seconds, shield=shield)
-
-
-def _timed_out(done: Completed) -> Verdict:
+def timed_out(done: Completed) -> Verdict:
     return Verdict(f"timed out: {done.last_line}".strip(": "), {REWARD: 0}, "timed_out", done.output)
-
-
-def read_rewards(as_json: bytes | None, as_text: bytes | None, done: Completed) -> Verdict:
-    """Harbor's rules: the JSON file wins, and a reward that is missing or unreadable is an error, never a zero."""
-    if as_json is None and as_text is None:
-        return Verdict.broken(f"test.sh wrote no reward file (exit {done.exit_code}): {done.last_line}", done.output)
-    try:
-        found = {REWARD: float(as_text or b"")} if as_json is None else json.loads(as_json)
-        if found and all(math.isfinite(value) for value in found.values()):
-            metrics = {name.encode(errors="replace").decode(): float(value) for name, value in found.items()}
-            return Verdict(done.last_line or "test.sh printed nothing", metrics, log=done.output)
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-        pass
-    name, wanted = ("reward.txt", "a number") if as_json is None else ("reward.json", "a flat object of numbers")
-    content = (as_json or as_text or b"")[:80].decode(errors="replace")
-    return Verdict.broken(f"{name} is not {wanted}: {content!r}", done.output)

@@ -1,13 +1,14 @@
 """Checks that are Python functions of the transcript and the archived files."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from ...sandboxes import Sandbox
 from ...scoring.tool_kinds import uses
 from ...scoring.transcript import SIDE, Event
 from ..check import Check
-from ..task import Task, fill
+from ..task import Task
 from ..work import Work
 from .commands import place_script, seconds_for
 from .verdict import Verdict
@@ -15,7 +16,7 @@ from .verdict import Verdict
 HOST = Path(__file__).with_name("function_host.py").read_text()
 
 
-async def call_function(check: Check, task: Task, sandbox: Sandbox, work: Work) -> Verdict:
+async def call_function(check: Check, task: Task, sandbox: Sandbox, work: Work, env: Mapping[str, str]) -> Verdict:
     assert check.python
     request = {
         "path": await place_script(check.python, task, sandbox),
@@ -28,7 +29,7 @@ async def call_function(check: Check, task: Task, sandbox: Sandbox, work: Work) 
     done = await sandbox.run(
         [sandbox.image.python, "-IB", "-Xutf8", "-c", HOST],  # isolated, so that the work's files shadow no module
         user=task.file.verifier.user,
-        env=fill(task.file.verifier.env),
+        env=env,
         stdin=json.dumps(request).encode(),
         timeout=seconds_for(check, task),
     )

@@ -1,34 +1,37 @@
 """Grading one attempt: which checks are due, and where each of them runs."""
 
-import contextlib
+import functools
 import secrets
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 from ...sandboxes import Refused, Sandbox, SandboxError
-from ...scoring.checks import REWARD, Grade
+from ...scoring.checks import REWARD, TESTS, Grade
 from ...scoring.outcomes import Status
 from .. import browser
 from ..attempt import Attempt
 from ..check import COMMANDS, Check
 from ..ending import Ending, Unfaithful
-from ..work import WORKSPACE, Work
+from ..work import Work
 from .blinding import blind
 from .commands import run_check, upload_tests
 from .functions import call_function
 from .gradebook import Gradebook
 from .judging import hold_judging
 from .verdict import Verdict
+from .verifier import Verifier
+from .verifying import verifying
 
 
 class Grading:
     def __init__(self, attempt: Attempt, work: Work, earlier: Sequence[Grade] = ()) -> None:
         self.attempt, self.work, self.book = attempt, work, Gradebook(attempt, earlier)
         self.cell, self.task = attempt.cell, attempt.cell.task
+        self.verifier = Verifier(attempt, work, self.book)
         self._nonce = secrets.token_hex(8)  # made after the work, so that nothing in it can pass for a verdict
 
     async def in_place(self, sandbox: Sandbox) -> None:
         """Run the commands where the worker worked, with the servers that it started."""
-        if not self.book.due(COMMANDS):
+        if not self._commands_due():
             return
         self.attempt.record("gradings", grading_id=self.book.grading_id(0), in_place=True)
         try:
@@ -38,7 +41,7 @@ class Grading:
                 raise
             self.attempt.record("attempts", status=Status.LIMIT, limit_hit="disk")
             self.forfeit(COMMANDS, "the worker filled the disk, so the tests did not fit")
-        while due := self.book.due(COMMANDS):
+        while due := self._commands_due():
             self.book.add(*due[0], await self._run(due[0][0], sandbox))
 
     def forfeit(self, kinds: Collection[str], reason: str) -> None:
@@ -51,7 +54,7 @@ class Grading:
     async def replay(self, check_id: str) -> None:
         """Run an unchanged check on a copy, and raise Unfaithful unless it gives what it gave before."""
         try:
-            async with self._copy(0) as sandbox:
+            async with self.verifier.copy(0) as sandbox:
                 await upload_tests(self.task, sandbox)
                 await self._repeat(self.book.checks[check_id], sandbox, set())
         finally:
@@ -63,13 +66,7 @@ class Grading:
             first, repeat = due[0]
             checks = [check for check, each in due if each == repeat and self._setting(check) == self._setting(first)]
             try:
-                await (
-                    self._judge(checks, repeat)
-                    if first.judge
-                    else self._call(checks)
-                    if first.python
-                    else self._command()
-                )
+                await self._grade_apart(checks, repeat)
             except (SandboxError, Ending) as error:
                 if isinstance(error, Ending) and error.status == Status.STOPPED:
                     self.book.close()
@@ -83,41 +80,63 @@ class Grading:
                         self.book.add(check, repeat, Verdict.broken(str(error)))
         self.book.close()
 
+    async def _grade_apart(self, checks: list[Check], repeat: int) -> None:
+        if checks[0].judge:
+            await self._judge(checks, repeat)
+        elif checks[0].python:
+            await self._call(checks)
+        elif self._is_apart(checks[0]):
+            verdict = await self.verifier.grade(None)
+            self.book.add(checks[0], 0, self._if_faithful(checks[0], verdict) if self.verifier.used_copy else verdict)
+        else:
+            await self._command()
+
+    def _is_apart(self, check: Check) -> bool:
+        return check.kind == TESTS and self.verifier.is_apart
+
+    def _runs_here(self, check: Check) -> bool:
+        return check.kind in COMMANDS and not self._is_apart(check)
+
+    def _commands_due(self) -> list[tuple[Check, int]]:
+        return [each for each in self.book.due(COMMANDS) if not self._is_apart(each[0])]
+
+    def _if_faithful(self, check: Check, verdict: Verdict) -> Verdict:
+        if self.work.outside and self.book.is_setback(check, verdict):
+            return Verdict.broken(f"it fails on a restored copy, which lacks {self.work.outside}", verdict.log)
+        return verdict
+
     def _setting(self, check: Check) -> object:
         """Judge checks that are alike in this share a session."""
-        return check.judge and (self.cell.is_blind(check), check.tools)
+        return (self.cell.is_blind(check), check.tools) if check.judge else self._is_apart(check)
 
     async def _call(self, checks: list[Check]) -> None:
-        async with self._copy(0) as sandbox:
+        async with self.verifier.copy(0) as sandbox:
             await upload_tests(self.task, sandbox)
             for check in checks:
-                self.book.add(check, 0, await call_function(check, self.task, sandbox, self.work))
+                call = functools.partial(call_function, check, self.task, sandbox, self.work)
+                self.book.add(check, 0, await verifying(self.attempt, self.book, self.task, sandbox, call))
 
     async def _command(self) -> None:
         done: set[str] = set()
-        async with self._copy(0) as sandbox:
+        async with self.verifier.copy(0) as sandbox:
             await upload_tests(self.task, sandbox)
-            while due := self.book.due(COMMANDS):
+            while due := self._commands_due():
                 check = due[0][0]
                 await self._prepare_for(check, sandbox, done)
                 verdict = await self._run(check, sandbox)
                 done.add(check.id)
-                earlier = [each for each in self.cell.checks[: self.cell.checks.index(check)] if each.kind in COMMANDS]
+                earlier = [each for each in self.cell.checks[: self.cell.checks.index(check)] if self._runs_here(each)]
                 if self.book.is_setback(check, verdict) and (skipped := [e for e in earlier if e.id not in done]):
                     # It may rely, without saying so, on what the commands before it leave behind.
                     for each in filter(self.book.latest, skipped):
                         await self._run(each, sandbox)
                     done.update(each.id for each in skipped)
                     verdict = await self._run(check, sandbox)
-                if self.work.outside and self.book.is_setback(check, verdict):
-                    verdict = Verdict.broken(
-                        f"it fails on a restored copy, which lacks {self.work.outside}", verdict.log
-                    )
-                self.book.add(check, 0, verdict)
+                self.book.add(check, 0, self._if_faithful(check, verdict))
 
     async def _judge(self, checks: list[Check], repeat: int) -> None:
         is_blind, operates = self.cell.is_blind(checks[0]), bool(checks[0].tools)
-        async with self._copy(repeat, workspace_only=is_blind) as sandbox:
+        async with self.verifier.copy(repeat, workspace_only=is_blind) as sandbox:
             if is_blind:
                 await blind(sandbox, self.cell.markers)
             if operates:
@@ -136,7 +155,7 @@ class Grading:
         """Run the commands that a check needs again, for what they install, build or start."""
         for need in (self.book.checks[name] for name in (*check.needs, *check.all_of)):
             if need.id not in done:
-                await (self._repeat if need.kind in COMMANDS else self._prepare_for)(need, sandbox, done)
+                await (self._repeat if self._runs_here(need) else self._prepare_for)(need, sandbox, done)
 
     async def _repeat(self, check: Check, sandbox: Sandbox, done: set[str]) -> None:
         await self._prepare_for(check, sandbox, done)
@@ -150,7 +169,10 @@ class Grading:
             )
 
     async def _run(self, check: Check, sandbox: Sandbox) -> Verdict:
-        verdict = await run_check(check, self.task, sandbox, self._url(check))
+        if check.kind == TESTS:
+            return await self.verifier.grade(sandbox)
+        run = functools.partial(run_check, check, self.task, sandbox, self._url(check))
+        verdict = await verifying(self.attempt, self.book, self.task, sandbox, run)
         if check.browser:
             await self._keep_screenshots(sandbox, f"{self.book.grading_id(0)}-{self.book.file_name(check)}")
         return verdict
@@ -162,12 +184,3 @@ class Grading:
     def _url(self, check: Check) -> str | None:
         needs = (self.book.checks[name] for name in (*check.needs, *check.all_of))
         return check.url or check.ready or next(filter(None, map(self._url, needs)), None)
-
-    @contextlib.asynccontextmanager
-    async def _copy(self, repeat: int, workspace_only: bool = False) -> AsyncIterator[Sandbox]:
-        if WORKSPACE not in self.work.archives:
-            raise SandboxError(f"the stored work lacks {self.work.outside or WORKSPACE}")
-        self.book.grading_id(repeat)
-        async with self.attempt.sandbox(lambda usd: self.book.bill(repeat, usd), for_grading=True) as sandbox:
-            await self.work.restore(sandbox, workspace_only)
-            yield sandbox

@@ -5,8 +5,9 @@ from typing import Any
 
 from ...scoring.outcomes import Status
 from ..ending import Ending
+from ..skills import description_in
 from .dialects import DIALECTS, ContextFull, ToolCall
-from .harness import Agent, Harness, Seat
+from .harness import Harness, Seat
 from .mcp import McpClient
 from .tools import BASH, EDIT, Output, Tool, ToolError
 
@@ -29,11 +30,6 @@ class Builtin(Harness):
         self.tools: list[Tool] = [BASH, EDIT] if seat.home else []
         self._servers: list[McpClient] = []
 
-    @classmethod
-    def refusal(cls, agent: Agent) -> str | None:
-        remote = [name for name, server in agent.treatment.mcp.items() if server.url]
-        return f"it uses only MCP servers with a `command`, and {remote[0]!r} has a `url`" if remote else None
-
     async def start(self) -> None:
         await self.place_skills(SKILLS_FOLDER)
 
@@ -46,11 +42,22 @@ class Builtin(Harness):
         skills = [
             f"- {each.name}: {each.description} ({SKILLS_FOLDER}/{each.name}/SKILL.md)" for each in treatment.skills
         ]
+        skills += await self._own_skills() if treatment.skills_dir else []
         system = [SYSTEM.format(workdir=self.sandbox.workdir)] * bool(self.tools) + [*treatment.instructions]
         system += ["\n".join([SKILLS, *skills])] if skills else []
         dialect = next(DIALECTS[api] for api in route.apis if api in DIALECTS)
         self.chat = dialect(route, "\n\n".join(system), self.tools, self.agent.params)
         await self.chat.connect(self.seat.gateway_port, session.token)
+
+    async def _own_skills(self) -> list[str]:
+        """The task's, as far as their front matter can be read."""
+        found = await self.sandbox.run(f"printf '%s\\n' {SKILLS_FOLDER}/*/SKILL.md", user=self.seat.user)
+        lines, given = [], {skill.name for skill in self.agent.treatment.skills}
+        for path in found.output.splitlines():
+            text = (await self.sandbox.read(path) or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
+            if text and (name := path.split("/")[-2]) not in given:
+                lines.append(f"- {name}: {description_in(text)} ({path})")
+        return lines
 
     def close(self) -> None:
         for server in self._servers:

@@ -3,6 +3,7 @@
 import tomli_w
 
 from ...sandboxes import Toolbox
+from .mcp import on_stdio
 from .program import Program
 
 FEATURES_OFF = (
@@ -31,7 +32,10 @@ class Codex(Program):
                 **server.model_dump(exclude_defaults=True, include={"command", "args", "env", "url"}),
             }
             | ({"http_headers": server.headers} if server.headers else {})
-            for name, server in self.agent.treatment.mcp.items()
+            for name, given in self.agent.treatment.mcp.items()
+            for server in [
+                on_stdio(given, self.sandbox.image.python) if given.transport == "sse" else given
+            ]  # it has no SSE
         }
         config = {
             "model_provider": "quadrat",

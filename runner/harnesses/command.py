@@ -25,7 +25,9 @@ class Command(Program):
             self.env |= {"OPENAI_BASE_URL": f"{self.url}/v1", "QUADRAT_MODEL": self.model}
         places = {"INSTRUCTIONS": self.instructions_file, "SKILLS": self.skills_folder, "MCP": ".quadrat/mcp.json"}
         self.env |= {
-            f"QUADRAT_{name}": f"{home}/{path}" for name, path in places.items() if getattr(treatment, name.lower())
+            f"QUADRAT_{name}": f"{home}/{path}"
+            for name, path in places.items()
+            if getattr(treatment, name.lower()) or (name == "SKILLS" and treatment.skills_dir)
         }
         servers = {name: server.model_dump(exclude_defaults=True) for name, server in treatment.mcp.items()}
         return {places["MCP"]: json.dumps({"mcpServers": servers})} if servers else {}

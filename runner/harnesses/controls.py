@@ -5,7 +5,7 @@ import posixpath
 from ...scoring import transcript
 from ...scoring.outcomes import Status
 from ..ending import Ending
-from ..task import fill
+from ..variables import fill
 from .harness import Crash, Harness
 
 
@@ -16,7 +16,7 @@ class Oracle(Harness):
         await self.seat.sandbox.put(self.seat.task.solution, "/solution")
 
     async def send(self, prompt: str) -> str:
-        env = {"DEBIAN_FRONTEND": "noninteractive", **fill(self.seat.task.file.solution.env)}
+        env = {"DEBIAN_FRONTEND": "noninteractive", **fill(self.seat.task.file.solution.env, self.seat.variables)}
         done = await self.seat.sandbox.run("/solution/solve.sh", user=self.seat.user, env=env)
         await self.seat.log(done.output.encode())
         if done.exit_code:

@@ -76,6 +76,8 @@ class Seat:
     """Takes its raw output."""
     record: Callable[[Row], None]
     """Takes a row for `calls`, from a harness that reports its own usage."""
+    variables: Mapping[str, str] = field(repr=False)
+    """Those of this machine that the task may read."""
     handed_key: str = field(default="", repr=False)
 
     @property
@@ -135,6 +137,9 @@ class Harness:
         """End what it started for its own use."""
 
     async def place_skills(self, folder: str) -> None:
+        if (own := self.agent.treatment.skills_dir) and own.rstrip("/") != folder:
+            await self.sandbox.write(f"{folder}/.keep", b"", self.owner)
+            await self.sandbox.run(["cp", "-rL", "--", f"{own}/.", folder], user=self.seat.user)
         for skill in self.agent.treatment.skills:
             await self.sandbox.write(f"{folder}/{skill.name}/SKILL.md", skill.text.encode(), self.owner)
             await self.sandbox.put(skill.folder, f"{folder}/{skill.name}", self.owner)

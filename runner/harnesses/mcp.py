@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import json
+from pathlib import Path
 from typing import Any, Self
 
 from ...sandboxes.sandbox import Process
@@ -23,6 +24,14 @@ def _picture(part: Json) -> Picture | None:
     return Picture(part["mimeType"], data) if fits and 0 < len(data) <= MAX_PICTURE_CHARACTERS else None
 
 
+def on_stdio(server: McpServer, python: str) -> McpServer:
+    """A server with a URL, behind a bridge in the sandbox."""
+    if not server.url:
+        return server
+    arguments = "-Ic", Path(__file__).with_name("mcp_bridge.py").read_text(), server.url, server.transport
+    return McpServer(command=python, args=arguments, env={"QUADRAT_MCP_HEADERS": json.dumps(server.headers)})
+
+
 class McpClient:
     def __init__(self, process: Process) -> None:
         self._process, self._requests = process, 0
@@ -31,6 +40,7 @@ class McpClient:
     @classmethod
     async def connect(cls, seat: Seat, name: str, server: McpServer) -> Self:
         """Start the server and list its tools. Raises Crash if it cannot load."""
+        server = on_stdio(server, seat.sandbox.image.python)
         client = cls(seat.sandbox.spawn([server.command or "", *server.args], seat.user, seat.env | server.env))
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "quadrat", "version": "1"}}
         try:

@@ -54,8 +54,7 @@ class Program(Harness):
 
     async def check(self) -> None:
         for name, server in self.agent.treatment.mcp.items():  # most programs would go on without a broken one
-            if server.command:
-                (await McpClient.connect(self.seat, name, server)).close()
+            (await McpClient.connect(self.seat, name, server)).close()
 
     async def send(self, prompt: str) -> str:
         session, start, end = self.seat.session, bytearray(), bytearray()

@@ -20,9 +20,11 @@ from ..attempt import Attempt
 from ..check import Check
 from ..conversation import Allotment, Conversation, converse
 from ..ending import Ending
+from ..furnishing import furnish_copy
 from ..grading import judge
 from ..grading.blinding import disarm
 from ..grading.verdict import Verdict
+from ..task import Task
 from ..work import Work
 from .simulated_user import SimulatedUser
 from .turns import Turns
@@ -48,7 +50,7 @@ class Workplace:
         self._trial, self._stack, self._is_copy = trial, stack, is_copy
         self._cell, self._lead = trial.attempt.cell, None
         self.sandbox = sandbox
-        self.instruction: str = self._cell.task.instruction
+        self.instruction: str = trial.attempt.step.instruction
         self.options: Any = self._cell.team.options
         """The further keys of the matrix's `workflow`."""
 
@@ -68,6 +70,20 @@ class Workplace:
             work.transcript = _transcript(trial.sessions)
             work.keep_record(attempt, turns.dump())
             attempt.record("attempts", **_summary(trial, work.transcript))
+
+    @contextlib.asynccontextmanager
+    async def during(self, step: Task) -> AsyncIterator[None]:
+        """The task, or one of its steps. Each has its own time and its own sessions, which end with the block."""
+        trial = self._trial
+        trial.attempt.step, self.instruction = step, step.instruction
+        trial.allotment.deadline = trial.allotment.seconds + self._cell.seconds_for(step)
+        async with contextlib.AsyncExitStack() as self._stack:
+            yield
+        await self.sandbox.set_network(None)
+
+    @property
+    def _agent_user(self) -> str | None:
+        return self._trial.attempt.step.file.agent.user
 
     @property
     def spent_usd(self) -> float:
@@ -101,7 +117,7 @@ class Workplace:
         """
         trial, worker = self._trial, self._cell.worker
         agent = self._cell.team.roles.get(role, worker)
-        kind = role, instructions, with_browser
+        kind = role, instructions, with_browser, self._agent_user
         is_lead = not self._is_copy and self._lead in (None, kind)
         treatment = agent.treatment
         if self._lead or not is_lead:
@@ -128,6 +144,7 @@ class Workplace:
             part=role,
         )
         session = await self._stack.enter_async_context(opening)
+        await self.sandbox.set_network(trial.attempt.step.file.agent.network)
         self._lead = self._lead or (kind if is_lead else None)
         trial.sessions.append((role, session))
         if not self._is_copy:
@@ -161,9 +178,9 @@ class Workplace:
     async def run(self, command: str, timeout: float = 600) -> Completed:
         """A shell command in the working directory, as the worker's user. It counts against the time limit."""
         allotment, start = self._trial.allotment, time.monotonic()
-        if (left := (allotment.limits.time or timeout) - allotment.seconds) <= 0:
+        if (left := allotment.deadline - allotment.seconds) <= 0:
             raise Ending(Status.LIMIT, limit="time")
-        done = await self.sandbox.run(command, user=self._cell.task.file.agent.user, timeout=min(timeout, left))
+        done = await self.sandbox.run(command, user=self._agent_user, timeout=min(timeout, left))
         allotment.seconds += time.monotonic() - start
         return done
 
@@ -172,7 +189,7 @@ class Workplace:
         return None if data is None else data.decode(errors="replace")
 
     async def write(self, path: str, text: str) -> None:
-        owner = self._cell.task.file.agent.user or self.sandbox.image.user
+        owner = self._agent_user or self.sandbox.image.user
         await self.sandbox.write(posixpath.join(self.sandbox.workdir, path), text.encode(errors="replace"), owner)
 
     async def save(self) -> Work:
@@ -193,6 +210,7 @@ class Workplace:
         attempt = self._trial.attempt
         try:
             async with attempt.sandbox(attempt.bill) as sandbox, contextlib.AsyncExitStack() as stack:
+                await furnish_copy(attempt, sandbox)
                 await version.restore(sandbox)
                 yield Workplace(self._trial, sandbox, stack, is_copy=True)
                 if self._cell.team.uses_browser:

@@ -64,6 +64,7 @@ class E2BStandIn(StandIn):
                 web.get("/sandboxes/{id}", self.sandbox_info),
                 web.delete("/sandboxes/{id}", self.kill),
                 web.post("/sandboxes/{id}/timeout", self.set_timeout),
+                web.put("/sandboxes/{id}/network", self.update_network),
                 web.post("/v3/templates", self.request_build),
                 web.get("/templates/aliases/{name}", self.alias),
                 web.post("/templates/tags", self.assign_tags),
@@ -168,6 +169,11 @@ class E2BStandIn(StandIn):
 
     async def set_timeout(self, request):
         self._machine(request).live_for((await request.json())["timeout"])
+        return 204, None
+
+    async def update_network(self, request):
+        """Recorded, and not enforced."""
+        self.requests[self._machine(request).id]["network"] = await request.json()
         return 204, None
 
     # Templates. A name exists from the first request on, whatever becomes of its build.

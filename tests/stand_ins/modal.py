@@ -283,6 +283,10 @@ class ModalStandIn(StandIn):
         reason = f"TERMINATION_REASON_{REASONS.get(reason, reason).upper()}"
         return {"status": {"state": "STATE_TERMINATED", "termination_reason": reason}}
 
+    async def SandboxSetOutboundPolicyV2(self, request):
+        """Recorded, and not enforced."""
+        self.definitions[self._machine(request.sandbox_id).id].outbound_policy.CopyFrom(request.outbound_policy)
+
     async def SandboxTerminateV2(self, request):
         self._machine(request.sandbox_id).kill()
 

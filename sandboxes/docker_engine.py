@@ -1,0 +1,89 @@
+"""Single containers, through the Engine API."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import aiodocker
+import aiohttp
+from aiodocker.containers import DockerContainer
+
+from .backend import Lease
+from .errors import SandboxError
+
+Config = dict[str, Any]
+
+
+@contextlib.contextmanager
+def engine_errors() -> Iterator[None]:
+    try:
+        yield
+    except (aiodocker.DockerError, aiohttp.ClientError) as error:
+        raise SandboxError(f"Docker: {getattr(error, 'message', error)}") from error
+
+
+async def remove(container: DockerContainer) -> None:
+    with engine_errors():
+        try:
+            await container.delete(force=True, v=True)
+        except aiodocker.DockerError as error:
+            if error.status not in (404, 409):  # gone, or going
+                raise
+
+
+class Container(Lease):
+    def __init__(self, container: DockerContainer) -> None:
+        self.handle = container
+        self._stream = container.attach(stdin=True, stdout=True, stderr=True)
+        self._stderr = b""
+
+    async def start(self) -> None:
+        try:
+            await self._stream.__aenter__()  # attached first, so that no byte is missed
+            await self.handle.start()
+        except BaseException:
+            await self.end()
+            raise
+
+    async def read(self) -> bytes:
+        with engine_errors():
+            while message := await self._stream.read_out():
+                if message.stream == 1:
+                    return message.data
+                self._stderr = (self._stderr + message.data)[-1000:]
+        raise SandboxError(f"the container ended. {self._stderr.decode(errors='replace')}".strip())
+
+    async def write(self, data: bytes) -> None:
+        await self._stream.write_in(data)
+
+    async def end(self) -> None:
+        with contextlib.suppress(OSError, AssertionError):  # aiodocker asserts that the connection is still there
+            await self._stream.close()
+        await remove(self.handle)
+
+
+def volume_mount(volume: str, target: str, is_read_only: bool, **options: Any) -> Config:
+    return {"Type": "volume", "Source": volume, "Target": target, "ReadOnly": is_read_only, "VolumeOptions": options}
+
+
+def root_config(image: str, command: list[str], toolboxes: Mapping[str, str], networked: bool) -> Config:
+    """For a command of Quadrat's own, in place of the image's."""
+    return {
+        "Image": image,
+        "Entrypoint": command,
+        "User": "0:0",
+        "WorkingDir": "/",
+        "Healthcheck": {"Test": ["NONE"]},
+        "NetworkDisabled": not networked,  # a quarter faster than NetworkMode none alone
+        "HostConfig": {
+            "NetworkMode": "default" if networked else "none",
+            "LogConfig": {"Type": "none"},  # or the engine would write the whole channel to disk
+            "Mounts": [volume_mount(volume, target, True, NoCopy=True) for target, volume in toolboxes.items()],
+        },
+    }
+
+
+def limits(cpus: float | None, memory_mb: int | None) -> Config:
+    memory = (memory_mb or 0) * 2**20
+    cpu = {"CpuPeriod": 100_000 if cpus else 0, "CpuQuota": int((cpus or 0) * 100_000)}
+    return cpu | {"Memory": memory, "MemorySwap": memory, "PidsLimit": 8192}

@@ -1,0 +1,3 @@
+checks:
+  - {id: exists, run: test -f answer}
+  - {id: tidy, judge: It left no stray file.}

@@ -1,0 +1,150 @@
+"""Reading Harbor's tasks, and what `plan` says of them."""
+
+import os
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from quadrat.runner import gate, task_sources
+from quadrat.runner.compose import _interpolated
+from quadrat.runner.documents import Text
+from quadrat.runner.options import Options
+from quadrat.scoring import InputError
+
+COMPOSE = "environment/docker-compose.yaml"
+
+
+def services(**given):
+    return {COMPOSE: {"services": given}}
+
+
+@pytest.mark.parametrize(
+    ("task", "sandbox", "said"),
+    [
+        ({"toml": "environment.gpus = 1"}, "modal", "a GPU or TPU, which modal does not give"),
+        ({"toml": "verifier.environment.gpus = 1"}, "docker", "a GPU or TPU, which docker"),
+        (
+            {"toml": 'environment.os = "Windows"', "test": None, "files": {"tests/test.bat": "exit"}},
+            "docker",
+            "Windows",
+        ),
+        ({"files": services(db={"image": "x"})}, "e2b", "Compose, which e2b does not give"),
+        ({"toml": 'verifier.network_mode = "public"'}, "local", "network policies, which local"),
+        ({"files": services(db={"image": "x", "privileged": True})}, "docker", "`privileged` in the service db"),
+        ({"files": services(main={"cap_add": ["NET_ADMIN"]})}, "docker", "the capability NET_ADMIN"),
+        ({"files": services(main={"network_mode": "host"})}, "docker", "`network_mode: host`"),
+        ({"files": services(main={"volumes": ["/etc:/host"]})}, "docker", "a mount of this machine's /etc"),
+        ({"files": services(main={"volumes": ["../../..:/host"]})}, "docker", "a mount of this machine's ../../.."),
+        ({"files": services(main={"environment": ["A_KEY"]})}, "local", "host_variables: [A_KEY]"),
+        ({"toml": 'artifacts = [{source = "/x", service = "db"}]'}, "docker", "the service db, which its Compose"),
+        ({"toml": 'verifier.env.K = "${OPENAI_API_KEY}"'}, "local", "OPENAI_API_KEY is not set"),
+        (
+            {"toml": 'verifier.env.K = "${OPENAI_API_KEY}"', "test": "curl https://api.openai.com/v1/responses"},
+            "local",
+            "past the gateway; have it read OPENAI_BASE_URL",
+        ),
+    ],
+)
+def test_what_cannot_be_honoured_is_named(project, task, sandbox, said):
+    project.task(**task)
+    project.matrix(sandbox=sandbox)
+    assert said in "\n".join(project.plan().obstacles)
+
+
+@pytest.mark.parametrize(
+    ("task", "said"),
+    [
+        ({"toml": '\n[agent]\nallowed_hosts = ["a.test"]'}, r"task.toml:2: .*needs `network_mode"),
+        ({"toml": '[agent]\nnetwork_mode = "allowlist"\nallowed_hosts = ["https://a.test"]'}, r"toml:3: .*scheme"),
+        ({"toml": 'artifacts = ["/app/../x"]'}, "without `..`"),
+        ({"toml": '[[steps]]\nname = "a"\n[[steps]]\nname = "A"'}, "the same name"),
+        ({"toml": '[[steps]]\nname = "a"'}, "steps/a/instruction.md: No such file"),
+        ({"toml": 'verifier = {environment_mode = "shared", environment = {}}'}, "a shared verifier"),
+        ({"toml": 'environment.mcp_servers = [{name = "a"}]'}, "needs a `url`"),
+        ({"test": ". /tests/help.sh", "files": {"tests/help.sh": "true\r\n"}}, "help.sh:1: it has Windows line"),
+        ({"test": "\ufeff#!/bin/sh"}, "test.sh:1: it starts with a byte-order mark"),
+        ({"files": services(main={"depends_on": ["db"]})}, r"yaml:2: main needs 'db'"),
+        ({"files": services(db={"build": "../../.."})}, "it leads out of the task"),
+        ({"files": services(db={"image": "x", "env_file": "/etc/passwd"})}, "it leads out of the task"),
+        ({"files": services(db={"image": "x", "mem_limit": "lots"})}, r"yaml:4: .*not a size"),
+    ],
+)
+def test_a_mistake_in_a_task_is_placed(project, task, said):
+    project.task(**task)
+    project.matrix()
+    with pytest.raises(InputError, match=said):
+        project.plan()
+
+
+def test_a_compose_file_that_only_sets_main_up_runs_anywhere(project):
+    main = {"init": True, "network_mode": "none", "environment": {"A": "${UNSET:-b}"}, "command": "sleep infinity"}
+    project.task(toml='other_tool = 1\n[[verifier.collect]]\ncommand = "true"\nmood = 1', files=services(main=main))
+    project.matrix()
+    plan = project.plan()
+    assert (plan.obstacles, plan.cells[0].network, plan.cells[0].sites["worker"].env) == ([], "none", {"A": "b"})
+    assert "answer: task.toml has keys that mean nothing here: other_tool, verifier.collect.mood" in plan.notes
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"files": services(db={"image": "x", "command": "other", "volumes": ["./data:/data"]})},
+        {"files": {"environment/data/rows": "other"}},
+        {"toml": 'agent.network_mode = "no-network"'},
+        {"toml": 'environment = {network_mode = "allowlist", allowed_hosts = ["a.test"]}'},
+        {"toml": 'environment.healthcheck.command = "true"'},
+        {"toml": 'environment.skills_dir = "/skills"'},
+        {"toml": 'verifier.collect = [{command = "true"}]'},
+    ],
+)
+def test_what_a_worker_could_notice_makes_another_cell(project, change):
+    project.task(files=services(db={"image": "x", "volumes": ["./data:/data"]}) | {"environment/data/rows": "1"})
+    project.matrix(sandbox="docker", axes={"model": ["scripted/a"]})
+    before = project.plan().cells[0].id
+    project.task(**change)
+    assert project.plan().cells[0].id != before
+
+
+@given(st.sampled_from([":-", "-", ":+", "+"]), st.sampled_from([None, "", "set"]), st.text("ab $", max_size=4))
+def test_compose_fills_variables_as_a_shell_does(operator, value, text):
+    text, values = text.replace("$", "${B}"), {"B": "b"} | ({} if value is None else {"A": value})
+    template = f"x${{A{operator}{text}}}$B"
+    shell = subprocess.check_output(["/bin/sh", "-c", f'printf %s "{template}"'], env=values, text=True)
+    assert _interpolated(Text(template + "$$B"), values, {}) == shell + "$B"
+
+
+def test_a_task_is_read_again_only_once_it_has_changed(project, monkeypatch):
+    project.task()
+    project.matrix()
+    monkeypatch.setattr(task_sources, "SETTLED_SECONDS", -1)
+    before = project.plan().cells[0]
+    with monkeypatch.context() as patch:
+        patch.delattr(task_sources, "load_task")
+        assert project.plan().cells[0].id == before.id
+    script = project.root / "tasks/answer/solution/solve.sh"
+    times = script.stat()
+    script.write_text(script.read_text().replace("42", "43"))
+    os.utime(script, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert project.plan().cells[0].id != before.id
+
+
+def test_tasks_come_from_a_git_commit(project):
+    for name in ("deep/a1", "deep/a2", "deep/b"):
+        project.task(name)
+    commit = project.commit("tasks")
+    project.task("deep/a3")
+    project.matrix(tasks=[f"file://{project.root}/tasks@{commit}#deep/a*"])
+    assert [cell.task.name for cell in project.plan().cells] == ["a1", "a2"]
+    project.matrix(tasks=[f"https://git.test/set@{'0' * 40}", "tasks"], exclude=[{"task": "one-of-those"}])
+    assert "are not counted" in project.plan().notes[-1]
+    with pytest.raises(InputError, match="not downloaded"):
+        gate(project.path, Options(out=project.out))
+
+
+def test_a_folder_over_the_limit_is_refused_before_it_is_read(project):
+    project.task()
+    project.matrix()
+    os.truncate(project.write("tasks/answer/environment/data", "sparse"), 21 * 2**30)
+    with pytest.raises(InputError, match="environment: more than the limit of 20 GB"):
+        project.plan()
