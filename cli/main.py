@@ -1,6 +1,7 @@
 """The command line's arguments. Each command is in commands.py."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -175,6 +176,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    finally:
+        gc.freeze()  # or the exit would first search all that is left for garbage
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The plan: a matrix's cells, what is already done, and what stands in the way of the rest."""
 
 import functools
+import gc
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -50,24 +51,27 @@ class Plan:
         """Why `run` would refuse."""
         return list({each: None for cell in self.cells for each in obstacles(cell, self.budget, self.grading_only)})
 
+    def trials_of(self, cell: Cell) -> list[Row]:
+        return self.stored[cell.id] if self.stored else []  # with no results, no cell has to be hashed
+
     def reused(self, cell: Cell) -> int:
-        return sum(trial["trial"] <= cell.trials for trial in self.stored[cell.id])
+        return sum(trial["trial"] <= cell.trials for trial in self.trials_of(cell))
 
     def trial_costs(self, cell: Cell) -> list[float]:
         """What each earlier trial of the cell cost, with its grading."""
         if not cell.routes and cell.rate == 0:
             return [0.0]
-        costs = ([trial[column] for column in _COSTS] for trial in self.stored[cell.id])
+        costs = ([trial[column] for column in _COSTS] for trial in self.trials_of(cell))
         return [sum(parts) for parts in costs if None not in parts]
 
     def grading_costs(self, cell: Cell) -> list[float]:
         """For each stored trial that has to be graded again, about what that will cost."""
-        if not self.stored[cell.id]:
+        if not self.trials_of(cell):
             return []
         before = {(rule["hash"], rule["repeats"]) for rule in self.catalog.cells.get(cell.id, {}).get("rules", ())}
         changed = {rule.kind for rule in cell.rules if (rule.hash, rule.repeats) not in before} - {"derived"}
         changed |= {"judge"} if changed and cell.judges else set()
-        due = [trial for trial in self.stored[cell.id] if changed or trial["grading_due"]]
+        due = [trial for trial in self.trials_of(cell) if changed or trial["grading_due"]]
         return [(trial["grader_cost_usd"] or 0.0) * ("judge" in changed or trial["grading_due"]) for trial in due]
 
     def refuse_obstacles(self) -> None:
@@ -90,6 +94,18 @@ async def make_plan(
     location: Location, options: Options, online: bool = False, backends: Backends | None = None
 ) -> Plan:
     """With `online`, it looks up versions and fetches git sources."""
+    was_collecting = gc.isenabled()
+    gc.disable()  # a plan makes no garbage, and looking for some takes half the time of a large one
+    try:
+        return await _make_plan(location, options, online, backends)
+    finally:
+        gc.freeze()  # and back, which makes its objects old without a look at them
+        gc.unfreeze()
+        if was_collecting:
+            gc.enable()
+
+
+async def _make_plan(location: Location, options: Options, online: bool, backends: Backends | None) -> Plan:
     matrix = Matrix(matrix_file(location))
     tasks, unfetched = find_tasks(listed(matrix.source["tasks"]), matrix.path.parent, online)
     matrix.has_all_tasks = not unfetched
@@ -111,7 +127,8 @@ async def make_plan(
         cells = [await maker.cell(task, arm, trials) for task, arm in wanted]
     if not (cells or unfetched):
         raise InputError(f"{matrix.path}: `exclude`{' and --only' * bool(only)} left no cell to run")
-    matrix.check_limits({claim for cell in cells for claim in cell.claims})
+    if matrix.launch.concurrency_of:
+        matrix.check_limits({claim for cell in cells for claim in cell.claims})
     for entry in listed(matrix.source.get("triage")) if not (only or unfetched) else ():
         if entry.get("check") not in (ids := {check.id for cell in cells for check in cell.checks}):
             raise error_at(
