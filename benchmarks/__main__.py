@@ -9,11 +9,11 @@ import platform
 import tempfile
 from pathlib import Path
 
-from . import claude_code, cloud, gateway, gold_trials, reduce, report, scale
+from . import cloud, commands, gateway, peers, reduce, report, scale
 
 BENCHMARKS = {
-    "gold-trials": gold_trials,
-    "claude-code": claude_code,
+    "peers": peers,
+    "commands": commands,
     "gateway": gateway,
     "scale": scale,
     "cloud": cloud,

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import json
 import os
 import statistics
 import sys
@@ -10,8 +9,8 @@ from pathlib import Path
 
 from quadrat.sandboxes import open_backend
 
-from .gold_trials import TASK
-from .measure import QUADRAT, report, run_quadrat, timed, write
+from .gold_trials import NAMED, OFFLINE, task_in
+from .measure import QUADRAT, run_quadrat, timed, write_matrix
 from .scale import most_at_once, select
 
 
@@ -21,7 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--singles", type=int, default=10, help="trials that run one at a time")
     parser.add_argument("--trials", type=int, default=100, help="trials that are asked for at once")
     parser.add_argument("--rate", type=float, help="creations a second for those; by default the back end's")
-    parser.add_argument("--image", default="quadrat-test/python:latest", help="one that the engine has already")
 
 
 def run(options: argparse.Namespace, scratch: Path) -> None:
@@ -48,11 +46,10 @@ def trials(options, stand_in, folder: Path, count: int, concurrency: int, rate: 
     """When each attempt started and ended."""
     matrix = {"tasks": ["task"], "axes": {"harness": ["oracle"]}, "trials": count, "concurrency": concurrency}
     matrix["sandbox"] = {"name": options.backend, "creations_per_second": rate}
-    settings = f'[environment]\ndocker_image = "{options.image}"\nnetwork_mode = "no-network"\n'
-    write(folder, {**TASK, "task/task.toml": settings, "matrix.yaml": json.dumps(matrix)})
+    write_matrix(task_in(folder, NAMED + OFFLINE), matrix)
     env = os.environ | stand_in.env
     timed([QUADRAT, "prepare", "matrix.yaml"], folder, env)
     stand_in.reset()
     stand_in.latency = options.latency
-    report(f"{concurrency} at once", count, *run_quadrat(folder, matrix, env))
+    run_quadrat(folder, matrix, env)
     return select(folder, "epoch_ms(started_at) / 1000, epoch_ms(ended_at) / 1000", "attempts")

@@ -37,8 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, scratch: Path) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # a stream takes three sockets in this process
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with scripted_server(SCRIPT, scratch) as url:
-        asyncio.run(measure(options, url))
+    with scripted_server(SCRIPT, scratch) as env:
+        asyncio.run(measure(options, env["ANTHROPIC_BASE_URL"]))
 
 
 async def measure(options: argparse.Namespace, url: str) -> None:

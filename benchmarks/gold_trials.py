@@ -1,49 +1,45 @@
-"""Time gold trials on Docker with no network, whole process, beside Harbor on the same engine."""
+"""Gold trials of a trivial task, so that the time is the runner's own."""
 
-import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
-from .harbor import FAST_COMPOSE, Harbor
-from .measure import output_of, report, run_quadrat, write
+from .measure import IMAGE, Row, Timing, run_quadrat, write
 
-# The work is trivial, so that the time is the runner's own.
-TASK = {
-    "task/instruction.md": "Write hello to /tmp/hello.txt.\n",
-    "task/solution/solve.sh": "#!/bin/bash\necho hello >/tmp/hello.txt\n",
-    "task/tests/test.sh": """#!/bin/bash
-if [[ $(</tmp/hello.txt) == hello ]]; then echo 1; else echo 0; fi >/logs/verifier/reward.txt
-""",
-}
+PROMPT, SOLUTION = "Write hello to /tmp/hello.txt.", "echo hello >/tmp/hello.txt"
+TEST = "if [[ $(</tmp/hello.txt) == hello ]]; then echo 1; else echo 0; fi"
+NAMED, OFFLINE = f'[environment]\ndocker_image = "{IMAGE}"\n', 'network_mode = "no-network"\n'
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--harbor", type=Path, metavar="PREFIX", help="holds bin/harbor and bin/docker-compose")
-    parser.add_argument("--trials", type=int, default=200)
-    parser.add_argument("--concurrency", type=int, default=8, help="trials at once, on both sides")
-    parser.add_argument("--image", default="quadrat-test/python:latest", help="one that the engine has already")
+def task_in(folder: Path, settings: str) -> Path:
+    scripts = {"solution/solve.sh": SOLUTION, "tests/test.sh": f"{TEST} >/logs/verifier/reward.txt"}
+    files = {"instruction.md": PROMPT, "task.toml": settings} | {
+        name: f"#!/bin/bash\n{text}\n" for name, text in scripts.items()
+    }
+    write(folder / "task", files)
+    return folder
 
 
-def run(options: argparse.Namespace, scratch: Path) -> None:
-    harbor = options.harbor and Harbor(options.harbor)
-    engine = output_of("docker", "version", "--format", "{{.Server.Version}}")
-    print(f"{options.trials} trials, {options.concurrency} at once, Docker Engine {engine}", flush=True)
-    ours = report("Quadrat", options.trials, *with_quadrat(options, scratch / "quadrat"))
-    if harbor:
-        theirs = report(f"Harbor {harbor.version}", options.trials, *with_harbor(harbor, options, scratch / "harbor"))
-        print(f"Quadrat is {theirs / ours:.1f} times as fast")
+def ours(folder: Path, settings: str, trials: int, sandbox: str) -> Timing:
+    return run_quadrat(
+        task_in(folder, settings), {"axes": {"harness": ["oracle"]}, "sandbox": sandbox, "trials": trials}
+    )
 
 
-def with_quadrat(options: argparse.Namespace, folder: Path) -> tuple[float, list[float | None]]:
-    matrix = {"tasks": ["task"], "axes": {"harness": ["oracle"]}, "sandbox": "docker"}
-    matrix |= {"trials": options.trials, "concurrency": options.concurrency}
-    settings = f'[environment]\ndocker_image = "{options.image}"\nnetwork_mode = "no-network"\n'
-    write(folder, {**TASK, "task/task.toml": settings})
-    return run_quadrat(folder, matrix)
+def many(options, scratch: Path) -> Iterator[Row]:
+    few, lots = round(200 * options.scale), round(2000 * options.scale)
+    on_docker, on_local = ours(scratch / "a", NAMED + OFFLINE, few, "docker"), ours(scratch / "b", "", lots, "local")
+    rivals = []
+    if options.harbor:  # its own `no-network` starts a sidecar per trial; its Compose file does the same job faster
+        rivals.append(options.harbor.run(task_in(scratch / "c", NAMED), few, "--agent=oracle"))
+    if options.inspect:
+        rivals.append(
+            options.inspect.run(scratch / "d", few, IMAGE, "none", prompt=PROMPT, solution=SOLUTION, test=TEST)
+        )
+    best = max(rivals, key=lambda each: each.rate, default=None)
+    yield Row.beside(f"{few:,} gold trials on Docker", on_docker, best, 8)
+    yield Row.beside(f"{lots:,} gold trials on local", on_local, best, 40)
 
 
-def with_harbor(harbor: Harbor, options: argparse.Namespace, folder: Path) -> tuple[float, list[float | None]]:
-    # Harbor's own `no-network` starts a sidecar per trial; the Compose file does the same job faster.
-    settings = f'[environment]\ndocker_image = "{options.image}"\n'
-    write(folder, {**TASK, "task/task.toml": settings, "task/environment/docker-compose.yaml": FAST_COMPOSE})
-    size = "--n-attempts", options.trials, "--n-concurrent", options.concurrency
-    return harbor.run(folder, "--path", "task", "--agent", "oracle", "--no-delete", *size)
+def one(options, scratch: Path) -> Iterator[Row]:
+    theirs = options.harbor and options.harbor.run(task_in(scratch / "a", NAMED), 1, "--agent=oracle", main=None)
+    yield Row.beside("one gold trial on Docker", ours(scratch / "b", NAMED, 1, "docker"), theirs, 1)

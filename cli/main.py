@@ -156,12 +156,23 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
+def _without_pandas() -> None:
+    """PyArrow looks for pandas once, and imports it if it is there. No command needs it, and it takes 0.3 seconds."""
+    import pyarrow
+
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # pyright: ignore
+        pyarrow.array([])
+        del sys.modules["pandas"]
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     arguments = parser().parse_args(words or ["--help"])
     from ..scoring.errors import Incomplete, InputError
     from . import commands
 
+    _without_pandas()
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, a hang-up stays ignored
             signal.signal(number, signal.default_int_handler)

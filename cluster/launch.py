@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..runner.attempt import now
 from ..runner.blocking import wait_for
@@ -15,7 +16,7 @@ from ..runner.planning import Plan, make_plan
 from ..sandboxes import SandboxError, chromium, open_backend
 from ..sandboxes.backend import Backends
 from ..scoring.catalog import Catalog, fingerprint
-from ..scoring.checks import MAIN_METRIC_HINT
+from ..scoring.checks import score
 from ..scoring.errors import Incomplete, InputError
 from ..scoring.results import Location, Results
 from ..scoring.store import Store
@@ -183,12 +184,16 @@ def _work(plan: Plan, images: Prepared, books: Books, backlog: Backlog, show: Ca
 
 
 def _missing(plan: Plan, decided: set[str]) -> int:
-    rows = Results(plan.out, repair=False).rows("trials", ["cell_id", "trial", "grading_due", "ungraded"])
+    results, cells = Results(plan.out, repair=False), {cell.id: cell for cell in plan.cells}
+    rows = results.rows("trials", ["cell_id", "trial", "attempt_id", "ungraded"])
+    doubtful = {row["attempt_id"]: list[Any]() for row in rows if row["ungraded"]}
+    for grade in results.rows("grades") if doubtful else ():
+        doubtful.get(grade["attempt_id"], []).append(grade | {"metrics": dict(grade["metrics"] or ())})
     graded = {
         (row["cell_id"], row["trial"])
         for row in rows
-        if not row["grading_due"]
-        and not any(hint in (row["ungraded"] or "") for hint in (MAIN_METRIC_HINT, "has no value"))
+        if row["cell_id"] in cells
+        if not row["ungraded"] or score(cells[row["cell_id"]].rules, doubtful[row["attempt_id"]]).is_whole
     }
     if plan.grading_only:
         return sum((row["cell_id"], row["trial"]) not in graded for cell in plan.cells for row in plan.stored[cell.id])

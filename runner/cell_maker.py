@@ -10,7 +10,7 @@ from ..scoring.errors import InputError, suggest
 from . import browser
 from .agents import UNRESOLVED, Casting
 from .cell import Cell, seconds_for
-from .check import COMMANDS, Check
+from .check import COMMANDS, FUNCTIONS, Check
 from .checks import Placed, applying, read_checks
 from .documents import error_at, key_of
 from .grading import commands
@@ -188,7 +188,7 @@ def _sites(
     lifetime = max(working + sum(testing(*each) for each in runs), (grader and grader.limits.time) or 0)
     phases = [step.file.agent for step in task.stages]
     phases += [step.file.verifier for each, step in runs if each.kind != TESTS or not step.verifier_environment]
-    phases += [task.file.verifier] * any(check.python for check in checks)
+    phases += [task.file.verifier] * any(check.kind in FUNCTIONS for check in checks)
     scripts, operates = any(check.browser for check in checks), any(check.tools for check in checks)
     site = siting.site(
         task.path,

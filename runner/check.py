@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from ..scoring.checks import REWARD, TESTS, Severity
-from .documents import Model, read_text
+from .check_kinds import kind_of
+from .documents import Model, read_text, typed
 from .units import Count, Duration, Many, Prose, existing_path
 
 Text = Annotated[str, Field(min_length=1)]
@@ -16,6 +17,7 @@ KINDS = {
     "run": ("junit", "partial", "ready", "timeout"),
     "browser": ("url", "timeout"),
     "python": ("timeout",),
+    "use": ("options", "timeout"),
     "judge": ("scale", "notes", "anchors", "applies", "blind", "tools", "repeats"),
     "all_of": (),
     "metric": ("at_least", "at_most"),
@@ -24,6 +26,8 @@ KINDS = {
 """The key that makes each kind of check, and the further keys that only some kinds take."""
 COMMANDS = ("run", "browser", TESTS)
 """The kinds that run where the worker worked."""
+FUNCTIONS = ("python", "use")
+"""Those that read the transcript and a restored copy."""
 
 
 class Script(Model):
@@ -131,6 +135,11 @@ class Check(Model):
     python: Script | None = None
     """A function of the transcript and the archived files."""
 
+    use: Text | None = None
+    """A kind of check that another package adds."""
+    options: Annotated[dict[str, Any], BeforeValidator(typed)] = {}
+    """That kind's own."""
+
     judge: Text | None = None
     """A statement about the work, or with `scale` a question."""
     scale: dict[float, str] = {}
@@ -177,6 +186,8 @@ class Check(Model):
             raise ValueError(f"{self.id!r} needs `at_least` or `at_most`")
         if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
             raise ValueError(f"{self.id!r} can never pass: `at_least` is above `at_most`")
+        if self.use:
+            kind_of(self.use, self.options)
         if len(self.scale) == 1:
             raise ValueError(f"{self.id!r}: a scale needs at least its lowest and its highest score")
         if bool(self.junit) + self.partial + bool(self.ready) > 1:

@@ -172,6 +172,10 @@ class _Reader:
         size = {"cpus": given.limit("cpus"), "memory_mb": given.limit("memory")}
         if not (build := given.build):
             return Spec(image=given.image or None, **size)
+        if not (path := self.folder / build.context / build.dockerfile).is_file() and path.resolve().is_relative_to(
+            self.root.resolve()
+        ):
+            raise error_at(None, f"{path}: No such file, and the Compose file builds from it")
         context = build_context(scan_within(self.root, self.folder / build.context), build.dockerfile)
         own = {"dockerfile": build.dockerfile, "target": build.target, "buildargs": self._passed(build.args)}
         return Spec(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ..sandboxes.backend import Backends
 from ..scoring.catalog import Catalog
-from ..scoring.errors import InputError, suggest
+from ..scoring.errors import InputError, said_once, suggest
 from ..scoring.results import Location, Results
 from ..scoring.tables import Row
 from .blocking import wait_for
@@ -49,7 +49,8 @@ class Plan:
     @functools.cached_property
     def obstacles(self) -> list[str]:
         """Why `run` would refuse."""
-        return list({each: None for cell in self.cells for each in obstacles(cell, self.budget, self.grading_only)})
+        found = (each for cell in self.cells for each in obstacles(cell, self.budget, self.grading_only))
+        return said_once(found, set(self.matrix.tasks))
 
     def trials_of(self, cell: Cell) -> list[Row]:
         return self.stored[cell.id] if self.stored else []  # with no results, no cell has to be hashed
@@ -134,7 +135,7 @@ async def _make_plan(location: Location, options: Options, online: bool, backend
             raise error_at(
                 entry, f"triage: there is no check {entry.get('check')!r}; {suggest(entry.get('check'), ids)}"
             )
-    notes = list({note: None for cell in cells for note in cell.notes} | maker.notes)
+    notes = said_once([*(note for cell in cells for note in cell.notes), *maker.notes], set(matrix.tasks))
     notes += (f"the tasks of {source} are not counted; `prepare` or `run` downloads them" for source in unfetched)
     made = Plan(matrix, options, results.files.location, cells, maker.pins, notes, results.catalog)
     excluded = {row["attempt_id"] for row in results.rows("attempts", ["attempt_id", "excluded"]) if row["excluded"]}

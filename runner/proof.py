@@ -9,7 +9,7 @@ from ..sandboxes import Folder
 from ..scoring.checks import REWARD, Rule
 from . import browser
 from .cell import Cell
-from .check import COMMANDS, Check, Example
+from .check import COMMANDS, FUNCTIONS, Check, Example
 from .checks import pruned
 from .harnesses import Agent
 from .site import GRADING, WORKER
@@ -76,7 +76,7 @@ def cases(cell: Cell, variant: str) -> dict[str, Cell]:
             name, "1", None, cell.worker.limits.model_copy(update={"time": cell.task.file.agent.timeout_sec or 7200})
         )
 
-    made, commands = [], [check for check in cell.checks if check.kind not in ("judge", "python")]
+    made, commands = [], [check for check in cell.checks if check.kind not in ("judge", *FUNCTIONS)]
     if pruned(commands):
         made.append(case(NOTHING, control("noop"), commands))
         if cell.task.has_solution:
@@ -113,7 +113,7 @@ def findings(cell: Cell, scores: Mapping[str, Scores], causes: Mapping[str, str]
             yield Finding(task, "", False, f"{name} could not be graded: {causes[name]}")
     if nothing is not None and gold is None:
         yield Finding(task, "", None, "there is no solution/solve.sh, so nothing shows that it can be solved")
-    scope = " on the commands" * any(check.judge or check.python for check in cell.checks)
+    scope = " on the commands" * any(check.judge or check.kind in FUNCTIONS for check in cell.checks)
     if gold and REWARD in gold:
         yield Finding(task, "", gold[REWARD][0] >= 1, f"gold scores {gold[REWARD][0]:g}{scope}")
     if nothing and REWARD in nothing:

@@ -10,6 +10,7 @@ from ..sandboxes import Folder
 from ..scoring.catalog import fingerprint
 from ..scoring.checks import TESTS, Rule
 from .check import KINDS, Check
+from .check_kinds import source_of
 from .task import Task
 from .variables import fill
 
@@ -59,7 +60,7 @@ def _action(check: Check, cell: "Cell") -> list[Any]:
     files = _test_files(check, cell.checks, cell.task.tests) if cell.task.tests else None
     return [
         said,
-        script and [script.text, script.function, script.modules],
+        [script.text, script.function, script.modules] if script else check.use and source_of(check.use),
         check.severity == "forbidden",  # which reads exit codes and assertions differently
         files,
         verifier.timeout_sec,

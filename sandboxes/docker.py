@@ -7,25 +7,22 @@ import os
 import re
 import tarfile
 import tempfile
-from collections import deque
 from collections.abc import Mapping
 from ipaddress import IPv4Network
 from typing import Any
 
 import aiodocker
 import aiohttp
-from aiodocker.jsonstream import json_stream_stream
 from filelock import AsyncFileLock
 
 from .backend import MAIN, Backend, Image, Lease, Spec, combined_id
 from .channel import guest_command
+from .docker_build import bases_to_pull, build
 from .docker_engine import Container, engine_errors, limits, remove, root_config
 from .docker_stack import VOLUME, Stack, remove_volume
 from .errors import SandboxError, Unavailable
-from .folder import Folder, cache_folder
+from .folder import cache_folder
 from .toolbox import PYTHON, PYTHON_PROBE, Toolbox, architecture
-
-TAR, FOREVER = {"content-type": "application/x-tar"}, aiohttp.ClientTimeout()
 
 
 class Docker(Backend):
@@ -137,7 +134,10 @@ class Docker(Backend):
         async with AsyncFileLock(cache_folder("locks") / name.encode().hex()[-200:]):
             if details := await self._inspect(name):
                 return details
-            await (self._build(spec, spec.context) if spec.context else self._pull(name))
+            for base in bases_to_pull(spec):
+                if not await self._inspect(base):
+                    await self._pull(base)
+            await (build(self._engine, spec, name) if spec.context else self._pull(name))
             return await self._engine.images.inspect(name)
 
     async def _inspect(self, name: str) -> dict[str, Any] | None:
@@ -157,28 +157,6 @@ class Docker(Backend):
             raise Unavailable(
                 f"cannot pull {name}; for a private image, `docker pull` it first. {error.message}"
             ) from None
-
-    async def _build(self, spec: Spec, context: Folder) -> None:
-        timeout, dockerfile = spec.build_timeout, spec.build.get("dockerfile", "Dockerfile")
-        query = {
-            "t": _name(spec),
-            "forcerm": "1",
-            **spec.build,
-            "buildargs": json.dumps(spec.build.get("buildargs", {})),
-        }
-        log: deque[str] = deque(maxlen=40)
-        try:
-            with (await asyncio.to_thread(context.snapshot)).open("rb") as tar:
-                async with asyncio.timeout(timeout):
-                    # aiodocker's own `build` cannot name a stage.
-                    async with self._engine._query(
-                        "build", "POST", params=query, data=tar, headers=TAR, timeout=FOREVER
-                    ) as reply:
-                        async for step in json_stream_stream(reply):
-                            log.append(step.get("stream", ""))
-        except (aiodocker.DockerError, TimeoutError) as error:
-            reason = getattr(error, "message", f"it took more than {timeout:g} seconds")
-            raise SandboxError(f"cannot build {context.path / dockerfile}: {reason}\n{''.join(log)}") from None
 
     async def _find_python(self, image: str, python: str, volumes: Mapping[str, str]) -> str | None:
         config = root_config(image, [python, "-ISc", PYTHON_PROBE], volumes, networked=False)

@@ -26,7 +26,11 @@ class ImageConfig:
 
 def dockerfile(spec: Spec) -> str:
     """Empty for an image that is only named."""
-    return (spec.context.path / "Dockerfile").read_text("utf-8-sig") if spec.context else ""
+    return (
+        (spec.context.path / spec.build.get("dockerfile", "Dockerfile")).read_text("utf-8-sig", "replace")
+        if spec.context
+        else ""
+    )
 
 
 def instructions(text: str) -> Iterator[tuple[str, str]]:

@@ -5,12 +5,14 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .checks import Rule
 from .errors import InputError
-from .files import Files
 from .tables import FORMAT, Row
+
+if TYPE_CHECKING:
+    from .files import Files
 
 
 def fingerprint(value: Any) -> str:
@@ -25,7 +27,7 @@ class Catalog:
     """Every cell there has been, as last described: task, labels, configuration, rules, wanted trials."""
 
     @classmethod
-    def read(cls, files: Files) -> "Catalog":
+    def read(cls, files: "Files") -> "Catalog":
         catalog = cls()
         for name in files.sizes("runs"):
             if not re.fullmatch(r"runs/\d{5,}-[^/]+\.json", name):

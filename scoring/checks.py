@@ -10,7 +10,6 @@ REWARD = "reward"
 TESTS = "tests"
 DERIVED = "derived"
 GROUP = "group"
-MAIN_METRIC_HINT = "set `main_metric` in the matrix"
 ROUNDING = 1e-9  # the mean of 0.7, 0.7 and 0.7 is a hair under 0.7
 Severity = Literal["advisory", "blocking", "forbidden"]
 
@@ -98,6 +97,12 @@ class Sheet:
     due: list[tuple[Rule, int]] = field(default_factory=list)
     """The checks, and which repeat of each, that have no grade and whose prerequisites have passed."""
     timed_out: bool = False
+    lacks_metric: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Nothing is due, and no check lacks the metric that it should give or read."""
+        return not (self.due or self.lacks_metric)
 
     def is_open(self, check: str) -> bool:
         """Whether it is still unknown if the check passes."""
@@ -187,7 +192,7 @@ def _derive(rule: Rule, ids: Sequence[str], sheet: Sheet) -> None:
     if not owners:
         sheet.not_applicable[rule.id] = "none of its inputs applies"
     elif unknown:
-        sheet.absent[rule.id] = f"{unknown[0]} has no value"
+        sheet.absent[rule.id], sheet.lacks_metric = f"{unknown[0]} has no value", True
     elif skipped := [check for check in owners.values() if check in sheet.skipped]:
         _skip(rule, f"skipped, since {skipped[0]} failed", sheet)
     elif rule.metric:
@@ -239,7 +244,8 @@ def _combine(rule: Rule, repeats: list[Grade | None], sheet: Sheet) -> None:
             values.append(Score(grade["metrics"][main], grade["evidence"]))
         else:
             names = ", ".join(grade["metrics"])
-            sheet.absent[rule.id] = f"{MAIN_METRIC_HINT} to one of {names}" if names else "it gave no metric"
+            hint = f"set `main_metric` in the matrix to one of {names}"
+            sheet.absent[rule.id], sheet.lacks_metric = hint if names else "it gave no metric", True
             return
     _enter(rule, _middle(rule, values), sheet)
 

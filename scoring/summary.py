@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from .checks import REWARD
-from .errors import InputError, suggest
+from .errors import InputError, said_once, suggest
 from .outcomes import KEPT, Status
 from .results import Location, Results
 from .samples import arm_name, equal_to, metric_names, scores_of
@@ -125,6 +125,7 @@ def summarize(location: Location, metric: str = REWARD) -> Summary:
     retired = sum(row["cell_id"] not in catalog.current for row in results.rows("history/trials", ["cell_id"]))
     proven = _proven(results)
     history = [f"{retired} trials of earlier configurations are in history/"] if retired else []
+    notes = (note for cell in catalog.current.values() for note in cell["notes"])
     warning = [results.warning] if results.warning else []
     return Summary(
         location=results.files.location,
@@ -144,7 +145,7 @@ def summarize(location: Location, metric: str = REWARD) -> Summary:
         ],
         bill=bill(results),
         notes=[
-            *{note: None for cell in catalog.current.values() for note in cell["notes"]},
+            *said_once(notes, {cell["task"] for cell in catalog.current.values()}),
             *_remarks(catalog.current, trials),
             *race.notes,
             *_reuse(results),

@@ -1,9 +1,10 @@
 """The result tables' columns. docs/results.md says what each means."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 FORMAT = 1
 Row = dict[str, Any]
@@ -12,17 +13,8 @@ UPTAKE = ("treatments", "treatments_offered", "treatments_used")
 _AXES = "*"  # stands for one text column per axis
 
 
-def _columns(**names: str) -> dict[str, Any]:
-    types = {
-        "text": pa.string(),
-        "texts": pa.list_(pa.string()),
-        "whole": pa.int64(),
-        "real": pa.float64(),
-        "flag": pa.bool_(),
-        "time": pa.timestamp("ms"),  # UTC
-        "metrics": pa.map_(pa.string(), pa.float64()),
-    }
-    return {name: types[kind.rstrip("_")] for kind, listed in names.items() for name in listed.split()}
+def _columns(**names: str) -> dict[str, str]:
+    return {name: kind.rstrip("_") for kind, listed in names.items() for name in listed.split()}
 
 
 _COLUMNS = {
@@ -75,7 +67,20 @@ FIXED_NAMES = frozenset(name for table in ("trials", "scores", "cells") for name
 FIXED_NAMES |= {"transcript", "total_cost_usd", "sandbox_cost_usd"}  # those that `export` adds
 
 
-def schema(table: str, axes: Sequence[str] = ()) -> pa.Schema:
+def schema(table: str, axes: Sequence[str] = ()) -> "pa.Schema":
+    import pyarrow as pa  # which actors do without
+
+    types = {
+        "text": pa.string(),
+        "texts": pa.list_(pa.string()),
+        "whole": pa.int64(),
+        "real": pa.float64(),
+        "flag": pa.bool_(),
+        "time": pa.timestamp("ms"),  # UTC
+        "metrics": pa.map_(pa.string(), pa.float64()),
+    }
     columns = _COLUMNS[table.removeprefix("history/")]
-    fields = [(name, kind) for column, kind in columns.items() for name in (axes if column == _AXES else [column])]
+    fields = [
+        (name, types[kind]) for column, kind in columns.items() for name in (axes if column == _AXES else [column])
+    ]
     return pa.schema(fields, metadata={"quadrat.format": str(FORMAT)})

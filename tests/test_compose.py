@@ -59,6 +59,24 @@ def test_side_services_start_in_order_share_volumes_and_keep_to_their_networks(p
     until(lambda: containers() + volumes() == [])
 
 
+def test_a_dockerfile_that_needs_buildkit_is_built_with_it(project):
+    start = f"ARG BASE={IMAGE}\nFROM $BASE AS first\nFROM first\nCOPY --chmod=750 run /x.sh\n"
+    project.task(
+        "good",
+        files={
+            "environment/Dockerfile": start + "RUN --mount=type=tmpfs,target=/x grep -q ' /x ' /proc/mounts\n",
+            "environment/run": "x",
+        },
+    )
+    project.task(
+        "bad", files={"environment/Dockerfile": start + "RUN echo no $((40 + 2)); false\n", "environment/run": "x"}
+    )
+    project.matrix(sandbox="docker")
+    project.run()
+    assert project.sql("select task, reward from trials") == [("good", 1)]
+    assert project.sql("select cause like '%no 42%' from attempts where status = 'failed'") == [(True,)]
+
+
 def test_evidence_is_collected_from_a_side_service(project):
     toml = """
         artifacts = [{source = "/evidence", service = "api"}]

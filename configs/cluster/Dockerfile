@@ -11,7 +11,7 @@ RUN apt-get update \
 USER 1000
 
 WORKDIR /home/ray/quadrat
-COPY --chown=1000 pyproject.toml constraints.txt README.md ./
+COPY --chown=1000 pyproject.toml constraints.txt LICENSE README.md ./
 COPY --chown=1000 cli cli
 COPY --chown=1000 cluster cluster
 COPY --chown=1000 configs configs

@@ -1,13 +1,16 @@
 """Checks that are Python functions of the transcript and the archived files."""
 
+import asyncio
 import json
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...sandboxes import Sandbox
+from ...sandboxes import Sandbox, SandboxError
 from ...scoring.tool_kinds import uses
 from ...scoring.transcript import SIDE, Event
 from ..check import Check
+from ..check_kinds import kind_of
 from ..task import Task
 from ..work import Work
 from .commands import place_script, seconds_for
@@ -42,6 +45,20 @@ async def call_function(check: Check, task: Task, sandbox: Sandbox, work: Work, 
         case {"broken": reason}:
             return Verdict.broken(str(reason), log)
     return Verdict.broken("the check timed out" if done.timed_out else f"the check ended early: {last}", done.output)
+
+
+async def call_kind(check: Check, task: Task, sandbox: Sandbox, work: Work, env: Mapping[str, str]) -> Verdict:
+    """A kind of check from another package. Its own code runs here, and the work's only in the sandbox."""
+    assert check.use
+    sandbox.env |= env
+    try:
+        grading = kind_of(check.use, check.options).grade(sandbox, work.transcript)
+        value, evidence = await asyncio.wait_for(grading, seconds_for(check, task))
+        return Verdict.of(float(value), evidence) if 0 <= value <= 1 else Verdict.broken(f"{value} is not from 0 to 1")
+    except SandboxError:
+        raise
+    except Exception as error:
+        return Verdict.broken(f"{type(error).__name__}: {error}", traceback.format_exc())
 
 
 def _uses(event: Event) -> list[tuple[str, str]]:

@@ -9,12 +9,12 @@ from ...scoring.checks import REWARD, TESTS, Grade
 from ...scoring.outcomes import Status
 from .. import browser
 from ..attempt import Attempt
-from ..check import COMMANDS, Check
+from ..check import COMMANDS, FUNCTIONS, Check
 from ..ending import Ending, Unfaithful
 from ..work import Work
 from .blinding import blind
 from .commands import run_check, upload_tests
-from .functions import call_function
+from .functions import call_function, call_kind
 from .gradebook import Gradebook
 from .judging import hold_judging
 from .verdict import Verdict
@@ -62,7 +62,7 @@ class Grading:
 
     async def on_copies(self) -> None:
         """Grade all that is still due, each kind and each judge on a restored copy of its own."""
-        while due := self.book.due(["python"]) or self.book.due(COMMANDS) or self.book.due(["judge"]):
+        while due := self.book.due(FUNCTIONS) or self.book.due(COMMANDS) or self.book.due(["judge"]):
             first, repeat = due[0]
             checks = [check for check, each in due if each == repeat and self._setting(check) == self._setting(first)]
             try:
@@ -83,7 +83,7 @@ class Grading:
     async def _grade_apart(self, checks: list[Check], repeat: int) -> None:
         if checks[0].judge:
             await self._judge(checks, repeat)
-        elif checks[0].python:
+        elif checks[0].kind in FUNCTIONS:
             await self._call(checks)
         elif self._is_apart(checks[0]):
             verdict = await self.verifier.grade(None)
@@ -113,7 +113,9 @@ class Grading:
         async with self.verifier.copy(0) as sandbox:
             await upload_tests(self.task, sandbox)
             for check in checks:
-                call = functools.partial(call_function, check, self.task, sandbox, self.work)
+                call = functools.partial(
+                    call_kind if check.use else call_function, check, self.task, sandbox, self.work
+                )
                 self.book.add(check, 0, await verifying(self.attempt, self.book, self.task, sandbox, call))
 
     async def _command(self) -> None:

@@ -1,0 +1,13 @@
+from .detaching import Detached as Detached
+from .detaching import detach as detach
+from .jobs import logs as logs
+from .jobs import stop as stop
+from .launch import Outcome as Outcome
+from .launch import Watcher as Watcher
+from .launch import run as run
+from .progress import Progress as Progress
+from .proving import check as check
+from .reaping import reap as reap
+from .regrading import regrade as regrade
+from .watching import RunStatus as RunStatus
+from .watching import status as status

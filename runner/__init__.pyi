@@ -1,0 +1,9 @@
+from .check_kinds import CheckKind as CheckKind
+from .diagnosis import doctor as doctor
+from .examples import demo_matrix as demo_matrix
+from .examples import init as init
+from .gating import gate as gate
+from .images import prepare as prepare
+from .options import Options as Options
+from .planning import Plan as Plan
+from .planning import plan as plan
