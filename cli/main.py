@@ -160,10 +160,14 @@ def _without_pandas() -> None:
     """PyArrow looks for pandas once, and imports it if it is there. No command needs it, and it takes 0.3 seconds."""
     import pyarrow
 
-    if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # pyright: ignore
-        pyarrow.array([])
-        del sys.modules["pandas"]
+    class Absent:
+        def find_spec(self, name: str, *_: object) -> None:
+            if name == "pandas":
+                raise ImportError
+
+    sys.meta_path.insert(0, Absent())  # pyright: ignore
+    pyarrow.array([])
+    del sys.meta_path[0]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

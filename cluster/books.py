@@ -9,6 +9,7 @@ from ..runner.attempt import now
 from ..runner.cell import Cell
 from ..runner.check import COMMANDS
 from ..runner.ending import Ending
+from ..runner.site import WORKER
 from ..runner.work import PROCESS
 from ..scoring.checks import TESTS, Grade, Rule, score
 from ..scoring.outcomes import KEPT, Status
@@ -138,7 +139,7 @@ class Books:
     def _first_row(self, name: str, job: Job) -> Record:
         row = {"attempt_id": name, "cell_id": job.cell.id, "trial": job.trial, "run_id": self.run_id}
         row |= {"sandbox_cost_usd": 0.0} if job.cell.rate == 0 else {}
-        return "attempts", row | {"status": Status.RUNNING, "image_id": job.cell.image_id, "started_at": now()}
+        return "attempts", row | {"status": Status.RUNNING, "image_id": job.cell.image_ids[WORKER], "started_at": now()}
 
     def _discard(self, name: str, ending: Ending) -> Record:
         attempt, cause = self.store.rows(name)["attempts"][name], ending.cause

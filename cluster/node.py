@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from ..runner.cell import Cell, Images
 from ..runner.images import PREPARE_SECONDS, image_key
-from ..runner.site import GRADING, WORKER
+from ..runner.site import WORKER
 from ..sandboxes import Image, SandboxError, Spec
 from ..sandboxes.backend import Backends
 from ..sandboxes.toolbox import PYTHON, architecture
@@ -29,8 +29,11 @@ class Node:
             return images
         names = [name for name in cell.sites if name != WORKER or not for_grading]
         found = {name: await self._image(cell.backend, cell.sites[name].spec) for name in names}
-        if not cell.spec.built_id and (own := found[GRADING].id) != cell.image_id:
-            raise SandboxError(f"this node has another version of the image ({own[:19]}); name it by its digest")
+        for name, image in found.items():
+            if not cell.sites[name].spec.built_id and image.id != cell.image_ids[name]:
+                raise SandboxError(
+                    f"this node has another version of the image ({image.id[:19]}); name it by its digest"
+                )
         return found
 
     async def _image(self, backend: str, spec: Spec) -> Image:

@@ -31,10 +31,8 @@ async def collect(attempt: Attempt, sandbox: Sandbox, step: Task, work: Work) ->
             with tarfile.open(fileobj=file, mode="w") as archive:
                 copier = _Copier(archive)
                 for is_main in (True, False):
-                    if not is_main and is_apart and attempt.cell.spec.services and step is attempt.cell.task.stages[-1]:
-                        await sandbox.run(
-                            "kill -9 -1", user="0"
-                        )  # so that nothing of the worker's changes the evidence
+                    if not is_main and _may_stop_main(attempt, step):  # so that it cannot change the evidence
+                        await sandbox.run("kill -9 -1", user="0")
                     for hook in (each for each in hooks if (each.service == MAIN) == is_main):
                         work.add("collect.log", await _run(sandbox, hook))
                     for artifact in (each for each in listed if (each.service == MAIN) == is_main):
@@ -47,11 +45,21 @@ async def collect(attempt: Attempt, sandbox: Sandbox, step: Task, work: Work) ->
     await work.add_archive(attempt, ARTIFACTS, source)
 
 
+def _may_stop_main(attempt: Attempt, step: Task) -> bool:
+    has_evidence = any(each.service != MAIN for each in (*step.file.verifier.collect, *step.file.artifacts))
+    is_needed = step is not attempt.cell.task.stages[-1] or any(
+        each.run or each.browser for each in attempt.cell.checks
+    )
+    return has_evidence and bool(step.verifier_environment) and not is_needed
+
+
 async def deliver(work: Work, prefix: str, step: Task, sandbox: Sandbox) -> None:
     """Put the artifacts at the paths that they came from. A folder replaces what the image has there."""
     if prefix + ARTIFACTS not in work.archives:
         raise SandboxError(f"the stored work lacks {work.outside or prefix + ARTIFACTS}")
-    homes = {_stored_name(each): each.source.lstrip("/") for each in reversed(_listed(step))}
+    homes = {
+        _stored_name(each): posixpath.join(sandbox.workdir, each.source).lstrip("/") for each in reversed(_listed(step))
+    }
 
     def at_home(name: str) -> str:
         place = next(
@@ -73,6 +81,9 @@ async def deliver(work: Work, prefix: str, step: Task, sandbox: Sandbox) -> None
     with tempfile.TemporaryFile() as file:
         await sandbox.reset(*await asyncio.to_thread(move, file))
         await sandbox.put(file, "/")
+    if step.file.verifier.user or sandbox.image.user:  # who may write beside a file, as in Harbor
+        above = {"/" + posixpath.dirname(home) for home in homes.values()} - {"/", "/tmp", "/logs"}
+        await sandbox.run(["chmod", "-f", "777", *above], user="0")
 
 
 def _listed(step: Task) -> Sequence[Artifact]:
@@ -112,8 +123,8 @@ async def _fetch(sandbox: Sandbox, artifact: Artifact, copier: "_Copier") -> Non
 
         if artifact.service != MAIN:
             await sandbox.lease.get_from(artifact.service, artifact.source, keep)
-        elif await sandbox.kind(artifact.source):
-            await sandbox.get_one(artifact.source, keep, artifact.exclude)
+        elif await sandbox.kind(path := posixpath.join(sandbox.workdir, artifact.source)):
+            await sandbox.get_one(path, keep, artifact.exclude)
         if file.tell():
             file.seek(0)
             await asyncio.to_thread(copier.copy, file, artifact)

@@ -58,6 +58,8 @@ class Attempt:
     """What the worker is working on: the task, or one of its steps."""
     secrets: list[str] = field(init=False, repr=False)
     """They are taken out of all that is stored."""
+    calls: dict[str, Row] | None = None
+    """By id, while they are being kept."""
     _scrubbers: dict[str, Scrubber] = field(default_factory=dict)
     _held: int = 0
     _cost: float | None = 0.0
@@ -75,6 +77,8 @@ class Attempt:
             columns = {
                 name: each.replace(key, "[key]") if isinstance(each, str) else each for name, each in columns.items()
             }
+        if table == "calls" and self.calls is not None:
+            self.calls[columns["call_id"]] = columns
         self.outlet.row(table, {"attempt_id": self.id, **columns})
 
     def save(self, name: str, data: bytes, last: bool = True) -> None:
@@ -106,7 +110,6 @@ class Attempt:
             try:
                 async with lease(self.backend, site.spec, image, self.labels, site.workdir, site.env) as box:
                     self._held += 1
-                    await box.reset("/logs/agent", "/logs/verifier", "/logs/artifacts")
                     yield box
             except Full:
                 rate = rate if box else 0.0

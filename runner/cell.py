@@ -42,8 +42,8 @@ class Cell:
     """For each key that its tests ask for."""
     network: str
     """What the worker gets, which is the back end's default where the task does not say."""
-    image_id: str
-    """The hash of the build context, or the back end's id for a named image."""
+    image_ids: Mapping[str, str]
+    """For each site, the hash of the build context, or the back end's id for a named image."""
     trials: int
     notes: tuple[str, ...] = ()
     outage: str | None = None
@@ -102,7 +102,12 @@ class Cell:
             for name, _ in references(headers, EMBEDDED)
             if name in self.variables.marks
         }
-        sandbox = {"backend": self.backend, "image": self.image_id, "network": self.network, "region": spec.region}
+        sandbox = {
+            "backend": self.backend,
+            "image": self.image_ids[WORKER],
+            "network": self.network,
+            "region": spec.region,
+        }
         sandbox |= {"cpus": spec.cpus, "memory_mb": spec.memory_mb, "storage_mb": spec.storage_mb}
         sandbox |= {
             name: spec.options.get(name) for name in ("reach", "runtime")
@@ -124,6 +129,8 @@ class Cell:
             and [str(baseline), str(file.agent.network)],
             "collect": [each.model_dump() for each in file.verifier.collect],
             "artifacts": step.verifier_environment and ["separate", *(each.model_dump() for each in file.artifacts)],
+            "least": step.step and step.step.min_reward is not None and [step.step.min_reward],
+            "logs": step.reads_agent_logs,
             "seconds": step.step and self.seconds_for(step),
             "health": step.step and step.step.healthcheck and step.step.healthcheck.model_dump(),
         }

@@ -23,8 +23,8 @@ from .settings import SandboxSettings
 from .site import GRADING, WORKER, Site, Siting
 from .task import Task
 from .team import BUILD_LOOP, Team
-from .variables import Variables
-from .verifier_judges import judges_of
+from .variables import Variables, references
+from .verifier_judges import judges_of, providers_by_key
 
 MARGIN_SECONDS = 300
 """For a sandbox's start, set-up and archives."""
@@ -89,7 +89,9 @@ class CellMaker:
             variables=self._variables,
             judges=judges,
             network=str(policy or spec.network or siting.backend.default_network),
-            image_id=spec.built_id or await self._image_id(siting.name, spec),
+            image_ids={
+                name: each.spec.built_id or await self._image_id(siting.name, each.spec) for name, each in sites.items()
+            },
             trials=trials,
             outage=self._outages[siting.name],
         )
@@ -104,7 +106,7 @@ class CellMaker:
                 valid, place = [*SandboxSettings.model_fields, *backend.options], key_of(arm.source["sandbox"], key)
                 if not self.options.sandbox:  # which leaves another back end's options unused
                     raise error_at(place, f"unknown key 'sandbox.{key}'; {suggest(key, valid)}")
-            self._sitings[id(arm)] = Siting(name, backend, settings, self._variables)
+            self._sitings[id(arm)] = Siting(name, backend, arm.settings, self._variables)
         return self._sitings[id(arm)]
 
     def _of_arm(self, arm: Arm) -> tuple[Agent, Team, Agent | None, list[Placed]]:
@@ -212,7 +214,18 @@ def _sites(
                 "users": (verifier.user,) if verifier.user else (),
                 "lifetime": testing(tests, step) + MARGIN_SECONDS,
             }
-            sites[str(number)] = siting.site(task.path, step.verifier_environment, [verifier.network], **more)
+            site = siting.site(task.path, step.verifier_environment, [verifier.network], **more)
+            # Its own variables are the tests' alone, so that a key among them is always replaced.
+            own = step.file.verifier.environment.env if step.file.verifier.environment else {}
+            keys = {
+                name
+                for name, text in own.items()
+                for each, _ in references([text])
+                if each in providers_by_key(siting.arm)
+            }
+            sites[str(number)] = dataclasses.replace(
+                site, env={name: site.env[name] for name in site.env.keys() - keys}
+            )
     return sites
 
 

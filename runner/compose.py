@@ -3,7 +3,6 @@
 import graphlib
 import io
 import re
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,14 +13,15 @@ from dotenv import dotenv_values
 from ..sandboxes import Folder, Spec
 from ..sandboxes.backend import MAIN, Mount, Service
 from ..sandboxes.folder import build_context
+from ..sandboxes.toolbox import architecture
 from ..scoring.catalog import fingerprint
 from .compose_file import ComposeFile, ComposeService, Volume
 from .documents import Map, Placed, Seq, Text, error_at, key_of, read_text, read_yaml, validate
-from .task import Environment, scan_within
-from .task_file import Healthcheck
+from .task import Environment, scan_within, within
 from .variables import Variables, fill
 
 VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{(\w+)(?:(:?[-+?])((?:[^{}]|\{[^{}]*\})*))?\})")
+MAIN_IMAGE = "the image of main"
 LOGS = {"VERIFIER_LOGS": "/logs/verifier", "AGENT_LOGS": "/logs/agent", "ARTIFACTS": "/logs/artifacts"}
 IDLE = re.compile(r"((\S*/)?(ba)?sh -l?c )?(sleep (infinity|\d{4,})|tail -f /dev/null)|(\S*/)?(ba)?sh")
 HARMLESS_CAPABILITIES = (
@@ -36,14 +36,14 @@ class Compose:
     services: tuple[Service, ...] = ()
     """Empty if there is only `main`, with settings that any back end can give."""
     env: dict[str, str] = field(default_factory=dict, repr=False)
-    workdir: str | None = None
     overrides: dict[str, Any] = field(default_factory=dict)
-    """Of the image's user, entrypoint and command."""
-    healthcheck: Healthcheck | None = None
+    """Of the image's user, workdir, entrypoint and command."""
+    healthcheck: dict[str, Any] = field(default_factory=dict)
     is_offline: bool = False
     identity: str = ""
     reads: dict[str, bool] = field(default_factory=dict)
     """Variables of this machine, each with whether it has a default."""
+    required: set[str] = field(default_factory=set)
     lacks: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -52,15 +52,19 @@ def read_compose(path: Path, root: Path, environment: Environment, variables: Va
     """`root` is the task's folder, which no path may leave."""
     made, source, settings = Compose(), read_yaml(path), environment.settings
     offered = {f"{side}_{name}_PATH": place for name, place in LOGS.items() for side in ("HOST", "ENV")}
-    offered |= {"CONTEXT_DIR": ".", "MAIN_IMAGE_NAME": "", "PREBUILT_IMAGE_NAME": settings.docker_image or ""}
+    offered |= {"CONTEXT_DIR": ".", "MAIN_IMAGE_NAME": MAIN_IMAGE, "PREBUILT_IMAGE_NAME": settings.docker_image or ""}
     offered |= {"CPUS": str(settings.cpus or 0), "MEMORY": f"{settings.memory_mb or 0}M"}
     defaults = _env_file(root, path.with_name(".env")) if path.with_name(".env").is_file() else {}
 
     def known(values: Mapping[str, str]) -> dict[str, str]:
         return defaults | dict(values) | fill(settings.env, values) | offered
 
-    file = validate(ComposeFile, document := _interpolated(source, known(variables.values), made.reads))
-    started = {name: each for name, each in {MAIN: ComposeService(), **file.services}.items() if not each.profiles}
+    file = validate(ComposeFile, document := _interpolated(source, known(variables.values), made))
+    started = {
+        name: each
+        for name, each in {MAIN: ComposeService(), **file.services}.items()
+        if name == MAIN or not each.profiles
+    }
     reader = _Reader(path.parent, root, file, known(variables.values), made)
     services = [reader.service(name, each, document["services"]) for name, each in started.items()]
     _check_references(services, document["services"])
@@ -75,29 +79,28 @@ def read_compose(path: Path, root: Path, environment: Environment, variables: Va
     return made
 
 
-def _interpolated(node: Any, values: Mapping[str, str], reads: dict[str, bool]) -> Any:
+def _interpolated(node: Any, values: Mapping[str, str], made: Compose) -> Any:
     def value_of(match: re.Match[str]) -> str:
         dollar, bare, braced, operator, other = match.groups()
         if dollar:
             return dollar
         value = values.get(name := bare or braced)
-        reads[name] = reads.get(name, True) and bool(operator) and operator[-1] != "?"
+        made.reads[name] = made.reads.get(name, True) and bool(operator)
+        made.required.update([name] if operator and operator[-1] == "?" else ())
         is_set = bool(value) if operator and operator[0] == ":" else value is not None
         if operator and operator[-1] != "?" and is_set == (operator[-1] == "+"):
             return VARIABLE.sub(value_of, other)
         return value or ""
 
     if isinstance(node, Map):
-        return Map({key: _interpolated(value, values, reads) for key, value in node.items()}).at(node.place)
+        return Map({key: _interpolated(value, values, made) for key, value in node.items()}).at(node.place)
     if isinstance(node, Seq):
-        return Seq(_interpolated(item, values, reads) for item in node).at(node.place)
+        return Seq(_interpolated(item, values, made) for item in node).at(node.place)
     return Text(VARIABLE.sub(value_of, node)).at(node.place) if isinstance(node, Text) else node
 
 
 def _env_file(root: Path, path: Path) -> dict[str, str]:
-    if not path.resolve().is_relative_to(root.resolve()):
-        raise error_at(None, f"{path}: it leads out of the task; copy the file in")
-    values = dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
+    values = dotenv_values(stream=io.StringIO(read_text(within(root, path))), interpolate=False)
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -146,18 +149,17 @@ class _Reader:
         )
 
     def _main(self, given: ComposeService, env: dict[str, str]) -> None:
-        made, check = self.made, given.healthcheck
-        made.env, made.workdir = env, given.working_dir
+        made = self.made
+        made.env, made.healthcheck = env, given.config({}).get("Healthcheck", {})
         command = given.command if given.command and not IDLE.fullmatch(" ".join(given.command)) else None
-        own = {"user": given.user, "entrypoint": given.entrypoint, "command": command}
+        own = {"user": given.user, "workdir": given.working_dir, "entrypoint": given.entrypoint, "command": command}
         made.overrides = {key: value for key, value in own.items() if value is not None}
-        if check and (test := check.engine_test)[:1] not in ([], ["NONE"]):
-            times = {f"{key}_sec": getattr(check, key) for key in ("interval", "timeout", "start_period")}
-            command = shlex.join(test[1:]) if test[0] == "CMD" else " ".join(test[1:])
-            made.healthcheck = Healthcheck(command=command, retries=check.retries + 1, **times)
 
     def _env(self, given: ComposeService) -> dict[str, str]:
-        files = {key: each for name in given.env_file for key, each in _env_file(self.root, self.folder / name).items()}
+        paths = (
+            self.folder / each.path for each in given.env_file if each.required or (self.folder / each.path).exists()
+        )
+        files = {name: value for path in paths for name, value in _env_file(self.root, path).items()}
         self.digests.append(files)
         return files | self._passed(given.environment)
 
@@ -172,9 +174,7 @@ class _Reader:
         size = {"cpus": given.limit("cpus"), "memory_mb": given.limit("memory")}
         if not (build := given.build):
             return Spec(image=given.image or None, **size)
-        if not (path := self.folder / build.context / build.dockerfile).is_file() and path.resolve().is_relative_to(
-            self.root.resolve()
-        ):
+        if not (path := within(self.root, self.folder / build.context / build.dockerfile)).is_file():
             raise error_at(None, f"{path}: No such file, and the Compose file builds from it")
         context = build_context(scan_within(self.root, self.folder / build.context), build.dockerfile)
         own = {"dockerfile": build.dockerfile, "target": build.target, "buildargs": self._passed(build.args)}
@@ -186,13 +186,15 @@ class _Reader:
         source, target = volume.source, volume.target
         if service == MAIN and source == target and target in LOGS.values():  # every sandbox has these
             return None
-        if not re.match(r"[./~]", source):
+        if volume.type != "bind" and not re.match(r"[./~]", source):
             name = fingerprint(source or [service, target])
             return Mount(target, name, None, volume.read_only)
         path = (self.folder / source).resolve()
         if source.startswith("~") or not path.is_relative_to(self.root.resolve()):
             self.made.lacks.append(f"a mount of this machine's {source} in the service {service}")
             return None
+        if not path.exists():
+            self.made.notes.append(f"the service {service} gets an empty folder for {source}, which does not exist")
         if path.is_file():
             self.made.notes.append(f"the service {service} gets a writable copy of {source}, not a mount")
         content = (
@@ -218,9 +220,16 @@ def _lacks(name: str, given: ComposeService) -> Iterator[str]:
         yield "a fixed address"
     if "host-gateway" in given.extra_hosts.values():
         yield "a way to this machine"
-    resources = given.deploy.get("resources") or {}
-    if str(given.deploy.get("replicas", 1)) != "1" or (resources.get("reservations") or {}).get("devices"):
-        yield "replicas or devices"
+    deploy = given.deploy
+    for part in (deploy, deploy.resources, deploy.resources.limits, deploy.resources.reservations, *given.volumes):
+        yield from (f"`{key}`" for key in part.model_extra or ())
+    if deploy.replicas != 1:
+        yield "replicas"
+    if given.platform.partition("/")[2].partition("/")[0] not in (
+        "",
+        {"x64": "amd64", "arm64": "arm64"}[architecture()],
+    ):
+        yield f"`platform: {given.platform}`"
     if given.conditions.get(MAIN, "service_started") != "service_started":
         yield "a wait for main"
     if name == MAIN and (given.read_only or given.cap_drop):

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from .units import Many, listed, megabytes, seconds
 
@@ -25,9 +25,8 @@ def _megabytes(value: Any) -> int:
 
 Words = Annotated[tuple[str, ...] | None, BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)]
 Variables = Annotated[dict[str, str | None], _pairs("=")]
-Named = Annotated[
-    dict[str, dict[str, Any] | None], BeforeValidator(lambda v: v if isinstance(v, dict) else dict.fromkeys(listed(v)))
-]
+_BY_NAME = BeforeValidator(lambda value: value if isinstance(value, dict) else dict.fromkeys(listed(value)))
+Named = Annotated[dict[str, dict[str, Any] | None], _BY_NAME]
 Seconds = Annotated[float, BeforeValidator(seconds)]
 Size = Annotated[int, BeforeValidator(_megabytes)]
 
@@ -57,6 +56,7 @@ class Probe(Part):
 
 
 class Volume(Part):
+    type: str = ""
     source: str = ""
     target: str
     read_only: bool = False
@@ -65,7 +65,7 @@ class Volume(Part):
     @classmethod
     def _from_text(cls, value: Any) -> Any:
         if not isinstance(value, str):
-            return value
+            return value | {"tmpfs": {}} if isinstance(value, dict) and value.get("type") == "tmpfs" else value
         source, target, *modes = value.split(":") if ":" in value else ("", value)
         return {"source": source, "target": target, "read_only": "ro" in ",".join(modes).split(",")}
 
@@ -73,6 +73,26 @@ class Volume(Part):
 class Limits(Part):
     cpus: float = 0
     memory: Size = 0
+    pids: int = 0
+
+
+class Resources(Part):
+    limits: Limits = Limits()
+    reservations: Limits = Limits()
+
+
+class Deploy(Part):
+    replicas: int = 1
+    resources: Resources = Resources()
+
+
+class Dependency(Part):
+    condition: Literal["service_started", "service_healthy", "service_completed_successfully"] = "service_started"
+
+
+class EnvFile(Part):
+    path: str
+    required: bool = True
 
 
 class ComposeService(Part):
@@ -81,11 +101,11 @@ class ComposeService(Part):
     command: Words = None
     entrypoint: Words = None
     environment: Variables = {}
-    env_file: Many[str] = ()
+    env_file: Many[Annotated[EnvFile, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]] = ()
     user: str | None = None
     working_dir: str | None = None
     healthcheck: Probe | None = None
-    depends_on: Named = {}
+    depends_on: Annotated[dict[str, Dependency | None], _BY_NAME] = {}
     links: Many[str] = ()
     profiles: Many[str] = ()
     volumes: Many[Volume] = ()
@@ -100,13 +120,14 @@ class ComposeService(Part):
     mem_limit: Size = 0
     shm_size: Size = 0
     pids_limit: int = 0
-    deploy: dict[str, Any] = {}
+    deploy: Deploy = Deploy()
+    platform: str = ""
     ulimits: dict[str, int | dict[Literal["soft", "hard"], int]] = {}
     cap_add: Many[str] = ()
     cap_drop: Many[str] = ()
     security_opt: Many[str] = ()
     read_only: bool = False
-    restart: str = "no"
+    restart: Annotated[str, Field(pattern=r"^(no|always|unless-stopped|on-failure(:\d+)?)$")] = "no"
     tty: bool = False
     stdin_open: bool = False
     # These change nothing that a trial can see.
@@ -121,11 +142,10 @@ class ComposeService(Part):
     @property
     def conditions(self) -> dict[str, str]:
         waits = dict.fromkeys(link.partition(":")[0] for link in self.links) | self.depends_on
-        return {name: str((each or {}).get("condition", "service_started")) for name, each in waits.items()}
+        return {name: (each or Dependency()).condition for name, each in waits.items()}
 
     def limit(self, name: Literal["cpus", "memory"]) -> Any:
-        limits = Limits.model_validate((self.deploy.get("resources") or {}).get("limits") or {})
-        return getattr(limits, name) or (self.cpus if name == "cpus" else self.mem_limit) or None
+        return getattr(self.deploy.resources.limits, name) or (self.cpus if name == "cpus" else self.mem_limit) or None
 
     def config(self, env: Mapping[str, str]) -> dict[str, Any]:
         """In the Engine API's terms."""
@@ -141,7 +161,9 @@ class ComposeService(Part):
             own = {
                 key: int(getattr(probe, name) * 1e9) for key, name in times.items() if name in probe.model_fields_set
             }
-            given["Healthcheck"] = own | {"Test": probe.engine_test, "Retries": probe.retries}
+            given["Healthcheck"] = (
+                own | {"Retries": probe.retries} | ({"Test": test} if (test := probe.engine_test) else {})
+            )
         return {key: value for key, value in given.items() if value}
 
     def host_config(self, is_main: bool) -> dict[str, Any]:
@@ -153,7 +175,7 @@ class ComposeService(Part):
         given = {
             "Tmpfs": {path: options or "" for path, options in self.tmpfs.items()},
             "ShmSize": self.shm_size * 2**20,
-            "PidsLimit": self.pids_limit,
+            "PidsLimit": self.pids_limit or self.deploy.resources.limits.pids,
             "Ulimits": [
                 {"Name": name, "Soft": each.get("soft"), "Hard": each.get("hard")} for name, each in bounds.items()
             ],

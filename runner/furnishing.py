@@ -22,13 +22,13 @@ async def furnish(attempt: Attempt, sandbox: Sandbox) -> None:
 
 async def furnish_copy(attempt: Attempt, sandbox: Sandbox) -> None:
     """Before work is restored. A health check may need the starting files."""
-    if (site := attempt.cell.sites[WORKER]).healthchecks:
+    if (site := attempt.cell.sites[WORKER]).healthchecks_in(sandbox):
         await _put_files(attempt.cell.task, sandbox)
         await await_health(site, sandbox)
 
 
 async def await_health(site: Site, sandbox: Sandbox) -> None:
-    for check in site.healthchecks:
+    for check in site.healthchecks_in(sandbox):
         if trouble := await unhealthy(sandbox, check):
             raise SandboxError(trouble)
 
@@ -37,9 +37,12 @@ async def prepare_step(step: Task, sandbox: Sandbox) -> str | None:
     """Returns why the step cannot start, if it cannot."""
     assert step.step
     user, trouble = step.file.agent.user, None
-    await sandbox.reset("/logs/agent", "/logs/artifacts")
-    await _put_files(step, sandbox)
-    if any("setup.sh" in folder.names for folder in step.starting_files):
+    try:
+        await _put_files(step, sandbox)
+    except SandboxError as error:  # the worker may have left something in their way
+        await sandbox.clock()  # raises if it is the sandbox that has gone
+        trouble = str(error)
+    if not trouble and any("setup.sh" in folder.names for folder in step.starting_files):
         script = shlex.quote(posixpath.join(sandbox.workdir, "setup.sh"))
         done = await sandbox.run(f"bash {script}", user=user, timeout=SET_UP_SECONDS)
         trouble = f"setup.sh exited with {done.exit_code}: {done.last_line}" if done.exit_code else None

@@ -68,9 +68,11 @@ async def prepare_images(plan: Plan, say: Callable[[str], None], opened: Backend
         if errors := [each for each in found.values() if isinstance(each, SandboxError)]:
             prepared[cell.id] = errors[0]
             continue
-        if not cell.spec.built_id:
-            plan.pins[image_pin(cell.backend, cell.spec)] = own = images[GRADING].id
-            plan.cells[index] = cell if cell.image_id == own else dataclasses.replace(cell, image_id=own)
+        ids = {name: site.spec.built_id or images.get(name, images[GRADING]).id for name, site in cell.sites.items()}
+        plan.pins |= {
+            image_pin(cell.backend, site.spec): ids[name] for name, site in cell.sites.items() if not site.spec.built_id
+        }
+        plan.cells[index] = cell if cell.image_ids == ids else dataclasses.replace(cell, image_ids=ids)
         prepared[plan.cells[index].id] = images
     try:
         for folder in {folder.digest: folder for cell in plan.cells for folder in cell.folders}.values():

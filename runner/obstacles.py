@@ -1,8 +1,11 @@
 """What stands in the way of running a cell, and what a user should know about it."""
 
+import itertools
 import os
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
+from ..sandboxes.backend import MAIN
 from .cell import Cell
 from .gateway.prices import has_price
 from .gateway.providers import Route
@@ -36,6 +39,12 @@ def _of_task(cell: Cell, budget: float | None) -> Iterator[str]:
     yield from bypasses(task, cell.settings, cell.judges)
     if task.has_history and cell.worker.route:
         yield "it starts the agent from a trajectory.json, which no harness here can load"
+    for step in task.stages:
+        places = [(PurePosixPath(each.destination or each.source), each) for each in step.file.artifacts]
+        places += [(PurePosixPath("/logs/artifacts"), None)] * bool(places)
+        for (inner, one), (outer, other) in itertools.permutations(places, 2):
+            if inner.is_relative_to(outer) and ((one and one.service) or MAIN) != ((other and other.service) or MAIN):
+                yield f"artifacts of two services overlap at {inner}, so one would hide the other; move one"
     asked = {each.service for step in task.stages for each in (*step.file.artifacts, *step.file.verifier.collect)}
     for name in sorted(asked - set(cell.spec.sources)):
         yield f"it collects from the service {name}, which its Compose file lacks"
@@ -50,7 +59,10 @@ def _reads(cell: Cell) -> Iterator[tuple[str, bool, bool]]:
     for step in task.stages:
         yield from ((*each, True) for each in references(verifier_env(step, cell.settings).values()))
     for site in cell.sites.values():  # Compose takes a variable that is not set for empty, which no key can be
-        yield from ((name, has or not SECRET_NAME.search(name), False) for name, has in site.compose.reads.items())
+        yield from (
+            (name, (has or not SECRET_NAME.search(name)) and name not in site.compose.required, False)
+            for name, has in site.compose.reads.items()
+        )
 
 
 def _is_replaced(name: str, cell: Cell) -> bool:
@@ -109,12 +121,16 @@ def remarks(cell: Cell) -> Iterator[str]:
 def _on_task(cell: Cell) -> Iterator[str]:
     if unknown := cell.task.unknown_keys:
         yield f"task.toml has keys that mean nothing here: {', '.join(unknown)}"
+    if cell.task.environment.has_unread_compose:
+        yield "its Compose file is not read, as in Harbor, unless it is named docker-compose.yaml"
     yield from (note for site in cell.sites.values() for note in site.compose.notes)
     for name, has_default, is_for_tests in _reads(cell):
         if is_for_tests and _is_replaced(name, cell):
             continue
         if name in cell.variables.values and name in providers_by_key(cell.settings):
             yield f"it takes the real {name} into its sandbox, and calls that use it are not metered"
+        elif cell.variables.marks.get(name) == f"${name}":
+            yield f"{name} is taken for a secret, so another value makes no new cell"
         elif has_default and name in os.environ and name not in cell.variables.allowed:
             yield f"it does not get this machine's {name}, since that is not under `host_variables`"
 

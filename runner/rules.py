@@ -77,7 +77,7 @@ def _setting(cell: "Cell", step: Task, number: int, check: Check) -> dict[str, A
     found: dict[str, Any] = {"judges": sorted(cell.judges), "network": cell.spec.policies and network and str(network)}
     if check.kind == TESTS and (environment := step.verifier_environment):
         site, given = cell.sites[str(number)], environment.settings
-        images = [each.source for each in site.spec.sources.values()]
+        images = [cell.image_ids[str(number)], environment.files and environment.files.digest]
         found["apart"] = [images, site.compose.identity, given.model_dump(exclude_defaults=True), str(network)]
         found["env"] = fill(given.env, marks)
     return {key: value for key, value in found.items() if value}
@@ -105,7 +105,7 @@ def _test_files(check: Check, checks: Sequence[Check], tests: Folder) -> str:
     others = ({name for each in checks for name in _named(each, tests)} if is_specific else scripts) - set(own)
     if not others:
         return tests.digest
-    files, reached = contents(tests), True
+    files, reached = _contents(tests), True
     while reached:
         texts = [text for name, (_, text) in files.items() if name not in others]
         reached = {other for other in others if any(_mentions(text, other) for text in texts)}
@@ -127,7 +127,7 @@ def _mentions(text: bytes, name: str) -> bool:
 
 
 @functools.lru_cache(maxsize=8)
-def contents(folder: Folder) -> dict[str, tuple[str, bytes]]:
+def _contents(folder: Folder) -> dict[str, tuple[str, bytes]]:
     """Each file's hash, and its start."""
     contents = {}
     for name in folder.names:

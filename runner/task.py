@@ -1,6 +1,7 @@
 """A task folder: Harbor's files, and Quadrat's optional `workspace/`, `checks.yaml` and `persona.md`."""
 
 import dataclasses
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,9 @@ class Environment:
     compose: Path | None = None
     has_tests: bool = False
     """Its image comes with /tests."""
+    files: Folder | None = None
+    """A folder that defines no image goes into the working directory."""
+    has_unread_compose: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,9 @@ class Task:
     unknown_keys: tuple[str, ...] = ()
     has_history: bool = False
     """It has a trajectory.json to load into the worker."""
+    reads_agent_logs: bool = False
+    reads_own_log: bool = False
+    """Its tests name these files of Harbor's, which are written only then."""
 
     @property
     def stages(self) -> tuple["Task", ...]:
@@ -78,16 +85,16 @@ class Task:
 
 def load_task(path: Path) -> Task:
     """Without the files of Quadrat's own that `with_own_files` reads."""
-    file, reader = read_task_file(path / "task.toml"), _Reader(path)
-    environment, files = reader.environment(file.environment, "environment")
+    file, reader = read_task_file(within(path, "task.toml")), _Reader(path)
+    environment = reader.environment(file.environment, "environment")
     task = Task(
         name=str(file.task.get("name") or path.name),
         path=path,
-        instruction="" if file.steps else _instruction(path),
+        instruction="" if file.steps else _instruction(path, "."),
         file=file,
         environment=environment,
         verifier_environment=None if file.steps else reader.verifier(file, environment, None),
-        starting_files=tuple(filter(None, (files, reader.scan("workspace")))),
+        starting_files=tuple(filter(None, (environment.files, reader.scan("workspace")))),
         solution=reader.scan("solution", "solve.sh"),
         tests=reader.scan("tests", "test.sh"),
         unknown_keys=tuple(dict.fromkeys(file.unknown_keys())),
@@ -98,11 +105,12 @@ def load_task(path: Path) -> Task:
     if steps := tuple(_load_step(task, step, reader) for step in file.steps):
         instruction = "\n\n".join(f"Step {n}:\n{step.instruction}" for n, step in enumerate(steps, 1))
         task = dataclasses.replace(task, steps=steps, instruction=instruction)
+    task = task if steps else _with_logs(task)
     return dataclasses.replace(task, checks=task_checks(path, task.has_tests, read=False))
 
 
 def with_own_files(task: Task) -> Task:
-    checks, persona = task_checks(task.path, task.has_tests, read=True), read_persona(task.path / "persona.md")
+    checks, persona = task_checks(task.path, task.has_tests, read=True), read_persona(within(task.path, "persona.md"))
     return dataclasses.replace(task, checks=checks, persona=persona)
 
 
@@ -110,7 +118,7 @@ def _load_step(task: Task, table: StepTable, reader: "_Reader") -> Task:
     home, file = f"steps/{table.name}", task.file.at(table)
     step = dataclasses.replace(
         task,
-        instruction=_instruction(task.path / home),
+        instruction=_instruction(task.path, home),
         file=file,
         verifier_environment=reader.verifier(task.file, task.environment, table),
         starting_files=tuple(filter(None, [reader.scan(f"{home}/workdir", "setup.sh")])),
@@ -120,13 +128,29 @@ def _load_step(task: Task, table: StepTable, reader: "_Reader") -> Task:
     )
     if not step.has_tests:
         raise InputError(f"{task.path / home}: nothing grades this step; add tests/test.sh here or to the task")
-    return step
+    return _with_logs(step)
 
 
-def _instruction(folder: Path) -> str:
-    if not (text := CANARY.sub("", read_text(folder / "instruction.md"))).strip():
-        raise InputError(f"{folder / 'instruction.md'}: it is empty")
+def _instruction(root: Path, folder: str) -> str:
+    if not (text := CANARY.sub("", read_text(path := within(root, f"{folder}/instruction.md")))).strip():
+        raise InputError(f"{path}: it is empty")
     return text
+
+
+def _with_logs(step: Task) -> Task:
+    named = [repr((step.file.artifacts, step.file.verifier.collect)).encode()]
+    texts = [text for folder in (step.tests, step.step_tests) if folder for text in folder.starts().values()] + named
+    reads = {"reads_agent_logs": rb"/logs/agent|trajectory_|trajectory\.json", "reads_own_log": rb"test-stdout"}
+    return dataclasses.replace(
+        step, **{key: any(re.search(sign, text) for text in texts) for key, sign in reads.items()}
+    )
+
+
+def within(root: Path, name: str | Path) -> Path:
+    """A task must not have this machine's other files read."""
+    if not f"{os.path.realpath(path := root / name)}/".startswith(f"{os.path.realpath(root)}/"):
+        raise InputError(f"{path}: it leads out of the task; copy it in")
+    return path
 
 
 class _Reader:
@@ -146,13 +170,15 @@ class _Reader:
             self._root, path, lambda each: bool(ignored and ignored.match_file(f"{name}/{each}")), script
         )
 
-    def environment(self, settings: EnvironmentTable, name: str) -> tuple[Environment, Folder | None]:
-        """And the folder, if it defines no image and so goes into the working directory."""
-        folder = self.scan(name)
-        if not folder or not {"Dockerfile", COMPOSE} & set(folder.names):
-            return Environment(settings), folder
-        context = build_context(folder) if "Dockerfile" in folder.names and not settings.docker_image else None
-        return Environment(settings, context, folder.path / COMPOSE if COMPOSE in folder.names else None), None
+    def environment(self, settings: EnvironmentTable, name: str) -> Environment:
+        if not (folder := self.scan(name)):
+            return Environment(settings)
+        found = {each: within(self._root, f"{name}/{each}") for each in ("Dockerfile", COMPOSE) if each in folder.names}
+        context = build_context(folder) if "Dockerfile" in found and not settings.docker_image else None
+        is_unread = COMPOSE not in found and any(
+            re.fullmatch(r"(docker-)?compose\.ya?ml", each) for each in folder.names
+        )
+        return Environment(settings, context, found.get(COMPOSE), False, None if found else folder, is_unread)
 
     def verifier(self, file: TaskFile, workers: Environment, step: StepTable | None) -> Environment | None:
         """Harbor's search: the step's image or `tests/`, the task's, and else a fresh copy of the worker's."""
@@ -163,9 +189,9 @@ class _Reader:
         places = [(step.verifier.environment, f"steps/{step.name}/tests")] if step else []
         for own, name in (*places, (file.verifier.environment, "tests")):
             named = settings.model_copy(update={"docker_image": own and own.docker_image})
-            found, _ = self.environment(named, name)
+            found = self.environment(named, name)
             if named.docker_image or found.context or found.compose:
-                return dataclasses.replace(found, has_tests=True)
+                return dataclasses.replace(found, has_tests=True, files=None)
         named = settings.model_copy(update={"docker_image": file.environment.docker_image})
         return dataclasses.replace(workers, settings=named)
 
@@ -173,9 +199,7 @@ class _Reader:
 def scan_within(root: Path, path: Path, ignore: Ignore = lambda _: False, script: str | None = None) -> Folder:
     """A link that leads out would dangle in the sandbox, and following it would read this machine's files."""
     try:
-        if not path.resolve().is_relative_to(root.resolve()):
-            raise InputError(f"{path}: it leads out of the task; copy the folder in")
-        folder = Folder.scan(path, ignore, script)
+        folder = Folder.scan(within(root, path), ignore, script)
         for link in (folder.path / name for name in folder.links):
             if link.exists() and not link.readlink().is_absolute() and not link.resolve().is_relative_to(folder.path):
                 raise InputError(f"{link}: it is a link that leads out of {path.name}/; copy its target in")
@@ -189,7 +213,7 @@ def scan_within(root: Path, path: Path, ignore: Ignore = lambda _: False, script
 def _refuse_windows_text(folder: Folder, script: str) -> None:
     """In a script, or in the shell scripts beside it that it names."""
     text = (folder.path / script).read_bytes()
-    named = [name for name in folder.names if name.endswith(".sh") and f"/{name}".encode() in text]
+    named = [name for name in folder.names if name.endswith(".sh") and name.rpartition("/")[2].encode() in text]
     for path in (folder.path / name for name in [script, *named * (script != "setup.sh")]):
         start = path.read_bytes()[:200] if path.is_file() else b""
         if b"\r\n" in start:

@@ -38,7 +38,7 @@ def _host(entry: str) -> str:
 def _inside(path: str) -> str:
     if ".." in PurePosixPath(path).parts or not path.strip("/."):
         raise ValueError(f"{path!r} must name a file or folder, without `..`")
-    return str(PurePosixPath("/", path.lstrip("/")))
+    return str(PurePosixPath(path))
 
 
 class Networked(Table):

@@ -5,6 +5,7 @@ import glob
 import hashlib
 import os
 import pickle
+import re
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from .documents import error_at
 from .sources import is_git, locate
 from .task import Task, load_task, with_own_files
 
-SIGNS = {"instruction.md", "task.toml", "checks.yaml"}
+SIGNS = {"instruction.md", "task.toml"}
 CACHED = {
     "workspace",
     "instruction.md",
@@ -50,6 +51,7 @@ def find_tasks(patterns: Sequence[str], base: Path, online: bool = False) -> tup
             [os.path.abspath(literal)] if literal.exists() else sorted(glob.glob(rest, root_dir=base, recursive=True))
         )
         paths = (os.path.abspath(os.path.join(root, match)) for match in matches)
+        paths = (path for path in paths if literal.exists() or not _is_inside_a_task(path, os.path.abspath(literal)))
         if not (own := [each for path in paths for each in _task_folders(path)]):
             raise error_at(pattern, f"no task at {literal}; a task is a folder with an instruction.md")
         found.update(own)
@@ -59,6 +61,14 @@ def find_tasks(patterns: Sequence[str], base: Path, online: bool = False) -> tup
             if (first := tasks.setdefault(task.name, task)) is not task:
                 raise InputError(f"{first.path} and {task.path} are both named {task.name!r}; rename one")
     return list(tasks.values()), unfetched
+
+
+def _is_inside_a_task(path: str, pattern: str) -> bool:
+    """A glob can match a step's folder, or a fixture that looks like a task."""
+    while len(path := os.path.dirname(path)) >= len(re.split(r"/[^/]*[*?[]", pattern)[0]) and path != "/":
+        if any(os.path.exists(f"{path}/{name}") for name in SIGNS):
+            return True
+    return False
 
 
 def _entries(path: str) -> list[os.DirEntry[str]]:
@@ -83,8 +93,10 @@ def _task_folders(root: str) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
         if not (entry.is_symlink() and Path(root).resolve().is_relative_to(Path(entry).resolve()))
         for task in _task_folders(entry.path)
     ]
-    # With only its tests, it is a task that lacks its instruction.
-    yield from below or [(root, entries)] * os.path.exists(f"{root}/tests/test.sh")
+    # With only what grades it, it is a task that lacks its instruction.
+    yield from below or [(root, entries)] * any(
+        os.path.exists(f"{root}/{name}") for name in ("tests/test.sh", "checks.yaml")
+    )
 
 
 def _stamps(entries: Sequence[os.DirEntry[str]], is_top: bool) -> Iterator[tuple[int, str, int, int, int]]:

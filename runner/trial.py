@@ -59,6 +59,8 @@ async def _work(attempt: Attempt, place: Workplace, step: Task, start: float, wo
         except Ending as early:
             if (ending := early).status not in KEPT:
                 raise
+    if step.reads_agent_logs:
+        await place.write_trajectory()
     await collect(attempt, place.sandbox, step, work)
     await work.pack(attempt, place.sandbox, start, without=place.own_files)
     return ending
@@ -68,6 +70,7 @@ async def _move_on(step: Task, grading: Grading, sandbox: Sandbox, work: Work) -
     """Test the step before, and if it passes, set the sandbox up for this one."""
     if not await grading.verifier.lets_pass(sandbox):
         return False
+    await sandbox.reset("/logs/agent", "/logs/artifacts")
     if trouble := await prepare_step(step, sandbox):
         work.add(HALT, trouble.encode())
     else:

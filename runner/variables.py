@@ -10,9 +10,15 @@ from ..scoring.catalog import fingerprint
 
 TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
 EMBEDDED = re.compile(r"\$\{([^}:]+)(?::-([^}]*))?\}")
-SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(_ID|_?\d+)?$", re.IGNORECASE)
 SHORTEST_SECRET = 16
 """A shorter value could be any word, and taking it out of the stored work would change that."""
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """SORT_KEY=date is none, and has to tell cells apart."""
+    ending = SECRET_NAME.search(name)
+    return bool(ending and (len(value) >= SHORTEST_SECRET or ending[1].upper() not in ("KEY", "TOKEN")))
 
 
 def references(texts: Iterable[str], pattern: re.Pattern[str] | None = None) -> Iterator[tuple[str, bool]]:
@@ -46,7 +52,7 @@ class Variables:
         """Marks are pinned, so that `gate` finds the same cells where the variables are not set."""
         values = {name: os.environ[name] for name in allowed if name in os.environ}
         for name, value in values.items():
-            pins[f"variable {name}"] = f"${name}" + ("" if SECRET_NAME.search(name) else f" {fingerprint(value)}")
+            pins[f"variable {name}"] = f"${name}" + ("" if _is_secret(name, value) else f" {fingerprint(value)}")
         marks = {name: pins[f"variable {name}"] for name in allowed if f"variable {name}" in pins}
         return cls(frozenset(allowed), values, marks)
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
 from .gateway.providers import HOMES, KEY_VARIABLES, Route, resolve
-from .rules import contents
 from .settings import Settings
 from .task import Task
 from .variables import Variables, fill, references
@@ -69,7 +68,7 @@ def url_variables(route: Route) -> dict[str, str]:
 def bypasses(task: Task, settings: Settings, judges: Mapping[str, Route]) -> Iterator[str]:
     """Tests that would take a token straight to the provider, and score its refusal as the worker's failure."""
     folders = {folder for step in task.stages for folder in (step.tests, step.step_tests) if folder and judges}
-    texts = {folder.path / name: text for folder in folders for name, (_, text) in contents(folder).items()}
+    texts = {folder.path / name: text for folder in folders for name, text in folder.starts().items()}
     for route in judges.values():
         settable = [
             name for step in task.stages for name, text in verifier_env(step, settings).items() if _home(route) in text

@@ -10,6 +10,7 @@ from typing import IO
 import zstandard
 
 from ..sandboxes import Completed, Sandbox
+from ..sandboxes.backend import MAIN
 from ..sandboxes.sandbox import Sink
 from ..scoring.transcript import Event, dump
 from .attempt import Attempt
@@ -31,7 +32,7 @@ NOT_STATE = (
     ".npm",
     "node-compile-cache",
 )
-PROCESS = "a running process"
+PROCESS, SECRET = "a running process", "a secret that was blanked out"
 
 
 def is_work(name: str) -> bool:
@@ -90,6 +91,8 @@ class Work:
         await sandbox.settle(attempt.step.file.agent.user)  # a workdir that was deleted is graded as empty
         if attempt.cell.spec.services or await sandbox.has_processes(besides_services=True):
             self.outside = self.outside or PROCESS
+        mounts = (mount for service in attempt.cell.spec.services if service.name == MAIN for mount in service.mounts)
+        without = [*without, *(mount.target for mount in mounts if mount.is_read_only and mount.volume)]
         sources = {
             WORKSPACE: functools.partial(sandbox.get, sandbox.workdir, without=without),
             ELSEWHERE: functools.partial(sandbox.get_changes, since, skip=[*NOT_STATE, *without]),
@@ -100,11 +103,12 @@ class Work:
 
     async def add_archive(self, attempt: Attempt, name: str, source: Callable[[Sink], Awaitable[Completed]]) -> bool:
         try:
-            await self._pack(name, source, Scrubber(attempt.secrets))
+            await self._pack(name, source, scrubber := Scrubber(attempt.secrets))
         except Unarchived as reason:
             self.outside = f"{name} ({reason})"
             self.archives.pop(name, None)
             return False
+        self.outside = SECRET if scrubber.has_found and self.outside in (None, PROCESS) else self.outside
         return True
 
     async def store(self, attempt: Attempt) -> None:

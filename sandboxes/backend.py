@@ -137,6 +137,8 @@ class Image:
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     """What a Compose file has the entrypoint run."""
+    healthcheck: Mapping[str, Any] = field(default_factory=dict)
+    """In the terms of Docker's Engine API."""
     handle: str = ""
     """The provider's name for the image with its toolboxes, where that is not `id`."""
     services: Mapping[str, str] = field(default_factory=dict)
@@ -157,6 +159,9 @@ class Lease(Protocol):
 
     async def renew(self) -> None:
         """Extend the provider's lifetime for the sandbox, if it has one. Called every 20 seconds."""
+
+    async def finish_starting(self) -> None:
+        """With the feature `Compose`: start the services that wait for `main`, whose entrypoint has now run."""
 
     async def set_network(self, policy: Network) -> None:
         """With the feature `network policies`: change to another of the spec's."""

@@ -44,6 +44,10 @@ class Stream:
         self._changed = asyncio.Event()
         channel.streams[number] = self
 
+    @property
+    def has_ended(self) -> bool:
+        return self._outcome is not None
+
     async def write(self, data: bytes) -> None:
         """Send data, as fast as the other end takes it. What is sent after the stream's end is dropped."""
         for start in range(0, len(data), CHUNK):

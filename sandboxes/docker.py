@@ -88,6 +88,7 @@ class Docker(Backend):
             user=config.get("User") or None,
             workdir=config.get("WorkingDir") or None,
             env=dict(pair.partition("=")[::2] for pair in config.get("Env") or ()),
+            healthcheck=config.get("Healthcheck") or {},
             entrypoint=tuple(config.get("Entrypoint") or ()),
         )
 

@@ -61,10 +61,14 @@ class Stack(Lease):
             await self.set_network(self._spec.first_policy)
             await self._fill_volumes()
             await self._start_main(main)
-            await self._start_sides()
+            await self._start_sides([name for name in self._services if not self._waits_for_main(name)])
         except BaseException:
             await self.end()
             raise
+
+    async def finish_starting(self) -> None:
+        with engine_errors():
+            await self._start_sides([name for name in self._services if name != MAIN and name not in self._sides])
 
     async def read(self) -> bytes:
         return await self._main.read()
@@ -115,6 +119,9 @@ class Stack(Lease):
     def _peers(self, name: str) -> list[str]:
         networks = set(self._services[name].networks)
         return [other for other in self._wardens if other == name or networks & set(self._services[other].networks)]
+
+    def _waits_for_main(self, name: str) -> bool:
+        return name == MAIN or any(map(self._waits_for_main, self._services[name].depends_on))
 
     def _warden_of(self, service: Service) -> Warden:
         return self._wardens[service.shares or service.name]
@@ -170,8 +177,8 @@ class Stack(Lease):
         await self._copy_files(self._services[MAIN], self._main.handle)
         await self._main.start()
 
-    async def _start_sides(self) -> None:
-        waiting = {name: service for name, service in self._services.items() if name != MAIN}
+    async def _start_sides(self, names: Sequence[str]) -> None:
+        waiting = {name: self._services[name] for name in names}
         conditions = [pair for service in self._services.values() for pair in service.depends_on.items()]
         one_shots = {name for name, condition in conditions if condition == "service_completed_successfully"}
         states: dict[str, Mapping[str, Any]] = {}
@@ -181,7 +188,7 @@ class Stack(Lease):
                 return True
             return name in states and _is_ready(states[name], name in one_shots)
 
-        while waiting or not all(is_met(name, "") for name in self._sides):
+        while waiting or not all(is_met(name, "") for name in names):
             due = [each for each in waiting.values() if all(is_met(*pair) for pair in each.depends_on.items())]
             await (_each(self._start_side(waiting.pop(each.name)) for each in due) if due else asyncio.sleep(0.1))
             for name, container in self._sides.items():

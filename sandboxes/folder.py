@@ -56,6 +56,15 @@ class Folder:
         """Where `snapshot` puts the content. Trials read only this, so an edit cannot reach a running matrix."""
         return cache_folder("folders") / f"{self.digest}.tar"
 
+    def starts(self) -> dict[str, bytes]:
+        """The start of each file, to search in."""
+        found = {}
+        for name in filter(lambda name: name not in self.links and not name.endswith("/"), self.names):
+            if (self.path / name).is_file():
+                with (self.path / name).open("rb") as file:
+                    found[name] = file.read(2**18)
+        return found
+
     def snapshot(self) -> Path:
         if self.tar.exists():
             return self.tar

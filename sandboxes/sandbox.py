@@ -20,6 +20,7 @@ from .network import PUBLIC, Network
 START_SECONDS = 600
 RELEASE_SECONDS = 60
 TRANSFER_SECONDS = 1800
+LOGS = "/logs/agent", "/logs/verifier", "/logs/artifacts"
 KEEP_BYTES = 2**20
 MAX_LINE_BYTES = 32 * 2**20
 
@@ -206,7 +207,7 @@ class Sandbox:
             *(self.image.command or ("sh", "-c", f"echo $$ > {marker}; exec sleep infinity")),
         ]
         arguments = argv, self.env, self.image.workdir or "/", self.image.user
-        entrypoint = self._channel.open("execute", *arguments, stream=False, timeout=None, keep=2)
+        entrypoint = self._channel.open("execute", *arguments, stream=False, timeout=None, keep=2000)
         entrypoint.end_input()
         if not self.image.command:
             await self.run(f"until [ -s {marker} ]; do sleep 0.02; done", timeout=10)
@@ -219,6 +220,8 @@ class Sandbox:
             if quiet == 20:
                 break
             await asyncio.sleep(0.05)
+        if entrypoint.has_ended and (done := _completed(await entrypoint.result())).exit_code and self.image.command:
+            raise SandboxError(f"the service main exited with {done.exit_code}. {done.last_line}".strip())
         return None
 
     async def _process_states(self) -> bytes:
@@ -295,9 +298,11 @@ async def lease(
             )
             if (reach := starting.result().reach) is not None:
                 await sandbox.fence(functools.partial(rules, PUBLIC, reach, (), 0), is_final=True)
-            await sandbox.settle(spec.users[0] if spec.users else None)
+            await asyncio.gather(sandbox.settle(spec.users[0] if spec.users else None), sandbox.reset(*LOGS))
             if image.entrypoint or image.command:
                 await sandbox.start_entrypoint()
+            if spec.services:
+                await asyncio.wait_for(sandbox.lease.finish_starting(), START_SECONDS)
             yield sandbox
     finally:
         await asyncio.shield(release())

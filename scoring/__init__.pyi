@@ -1,3 +1,4 @@
+from .atif import to_atif as to_atif
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
 from .composites import Composite as Composite

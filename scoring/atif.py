@@ -23,26 +23,30 @@ _NOTES = "final_metrics covers all of the worker's calls: its sub-agents' and th
 
 def to_atif(trial: Trial) -> _Json:
     """The worker's conversation. Sub-agents and the harness's errands are embedded trajectories."""
-    calls = [row for row in trial.calls if row["role"] == "worker"]
-    parents, cell = _parents(trial.transcript), trial.cell["columns"]
+    return atif_of(trial.transcript, trial.calls, trial.cell["columns"], trial.attempt)
+
+
+def atif_of(transcript: Sequence[Event], calls: Sequence[Row], cell: Row, attempt: Row) -> _Json:
+    calls = [row for row in calls if row["role"] == "worker"]
+    parents = _parents(transcript)
 
     def trajectory(agent: str, own: list[Row]) -> _Json:
-        steps = _steps([event for event in trial.transcript if event.agent == agent], calls, parents)
+        steps = _steps([event for event in transcript if event.agent == agent], calls, parents)
         harness = {"name": cell["worker_harness"], "version": cell["harness_version"] or ""}
         model = cell["worker_model"] if agent == MAIN else next((row["model"] for row in own), None)
         totals = {f"total_{name}": value for name, value in _sums(own).items()}
         return {
             "schema_version": VERSION,
-            "session_id": trial.attempt["attempt_id"],
+            "session_id": attempt["attempt_id"],
             "trajectory_id": agent,
             "agent": harness | _present(model_name=model),
             "steps": [{"step_id": n, **step} for n, step in enumerate(steps, 1)],
             "final_metrics": totals | {"total_steps": len(steps)},
         }
 
-    others = dict.fromkeys(event.agent for event in trial.transcript if event.agent != MAIN)
+    others = dict.fromkeys(event.agent for event in transcript if event.agent != MAIN)
     embedded = [trajectory(agent, [row for row in calls if row.get("agent") == agent]) for agent in others]
-    extra = {key: trial.attempt.get(key) for key in ("cell_id", "trial", "status")}
+    extra = {key: attempt.get(key) for key in ("cell_id", "trial", "status")}
     return trajectory(MAIN, calls) | _present(notes=_NOTES, extra=extra, subagent_trajectories=embedded)
 
 

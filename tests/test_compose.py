@@ -49,6 +49,11 @@ def volumes():
     return subprocess.check_output(["docker", "volume", "ls", "-qf", "label=quadrat.run"], text=True).split()
 
 
+def build(dockerfile):
+    command, env = ["docker", "build", "-qt", "quadrat-test/verifier", "-"], os.environ | {"DOCKER_BUILDKIT": "0"}
+    subprocess.run(command, input=dockerfile, text=True, check=True, env=env)
+
+
 def test_side_services_start_in_order_share_volumes_and_keep_to_their_networks(project):
     solve = "curl -s $API/answer > answer; echo forged >> /log/requests; curl -sm 3 db:8000 || touch apart"
     seen = "$(cat answer) $(cat /greeting) $(grep -c 'forged\\|GET /answer' /log/requests) $(ls /started apart | xargs)"
@@ -77,6 +82,34 @@ def test_a_dockerfile_that_needs_buildkit_is_built_with_it(project):
     assert project.sql("select cause like '%no 42%' from attempts where status = 'failed'") == [(True,)]
 
 
+def test_main_starts_as_under_compose_and_is_restored_around_its_mounts(project):
+    serve = "sh -c 'pwd > /logs/artifacts/cwd; python3 -m http.server 8000 & sleep 3; touch /ready; wait'"
+    main = {
+        "command": serve,
+        "working_dir": "/srv",
+        "volumes": [{"type": "bind", "source": "given", "target": "/srv/given", "read_only": True}],
+    }
+    side = {"image": "${MAIN_IMAGE_NAME}", "command": "sleep infinity", "depends_on": ["main"]}
+    side["healthcheck"] = {"test": "curl -sf main:8000", "interval": "200ms", "retries": 20}
+    files = {
+        "environment/docker-compose.yaml": {"services": {"main": main, "side": side}},
+        "environment/Dockerfile": f"FROM {IMAGE}\nHEALTHCHECK CMD test -f /ready\n",
+        "environment/given/answer": "42",
+        "tests/copy.py": "def check(trial):\n    return trial.read('answer') == trial.read('given/answer')\n",
+    }
+    solve = "[ -f /ready -a $(cat /logs/artifacts/cwd) = /srv ] && cp given/answer ."
+    project.task(solve=solve, files=files, checks=[{"id": "copy", "python": "tests/copy.py"}])
+    project.task(
+        "dies", files={"environment/docker-compose.yaml": {"services": {"main": {"command": "sh -c 'exit 3'"}}}}
+    )
+    project.matrix(sandbox="docker")
+    project.run()
+    assert project.sql("select task, reward from trials") == [("answer", 1)]
+    assert project.sql("select distinct cause from attempts where status = 'failed'") == [
+        ("the service main exited with 3.",)
+    ]
+
+
 def test_evidence_is_collected_from_a_side_service(project):
     toml = """
         artifacts = [{source = "/evidence", service = "api"}]
@@ -86,17 +119,14 @@ def test_evidence_is_collected_from_a_side_service(project):
         command = "curl -sf db:8000 && grep -c /answer /log/requests > /evidence"
         """
     test = f"FROM {IMAGE}\nRUN mkdir /tests && echo 'cp /evidence /logs/verifier/reward.txt' > /tests/test.sh\n"
-    subprocess.run(
-        ["docker", "build", "-qt", "quadrat-test/verifier", "-"],
-        input=test,
-        text=True,
-        check=True,
-        env=os.environ | {"DOCKER_BUILDKIT": "0"},
-    )
+    build(test)
     project.task(toml=toml, solve="curl $API/answer; echo 9 > /evidence", test=None, files=FILES)
     project.matrix(sandbox="docker", axes={"harness": ["oracle", "noop"]})
     project.run()
     assert project.by("select harness, reward from trials") == {"oracle": 1, "noop": 0}
+    build(test.replace("cp /evidence", "echo 0.5 >"))
+    project.run()
+    assert project.sql("select list(reward), (select count(*) from attempts) from trials") == [([0.5, 0.5], 2)]
 
 
 def test_a_service_that_fails_is_no_score(project):

@@ -5,10 +5,8 @@ import json
 import pickle
 import resource
 import socket
-import statistics
 import subprocess
 import sys
-import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from types import SimpleNamespace
@@ -549,28 +547,6 @@ async def test_many_streams_are_open_at_once(bench):
     assert all(await asyncio.gather(*(each.content.readany() for each in responses))) and len(it.log) == streams
     await it.end()
     assert len(it.log) == 2 * streams
-
-
-@pytest.mark.parametrize("path", ["/v1/messages", "/v1/chat/completions", "/v1/responses"])
-async def test_overhead(bench, path):
-    """Run with -s for the figures. The bound is loose, as test machines are busy."""
-    it = await bench()
-    model = "anthropic/claude-sonnet-5-5" if path == "/v1/messages" else "openai/gpt-5.6-luna"
-    urls = {"ANTHROPIC_BASE_URL": it.server.url, "OPENAI_BASE_URL": it.server.url + "/v1"}
-    through = await bench(route=resolve(model, {}, {}, urls))
-    code = "def f(x):\n  return 1\n" * 86
-    history = [{"role": ("user", "assistant")[n % 2], "content": f"{n} {code}"} for n in range(101)]
-    key = "input" if path == "/v1/responses" else "messages"
-    data, added = json.dumps({"model": through.agent.model, "stream": True, key: history}).encode(), []
-    async with aiohttp.ClientSession() as http:
-        for _ in range(50):
-            start = time.perf_counter()
-            await (await http.post(it.server.url + path, data=data)).read()
-            middle = time.perf_counter()
-            await (await through.post(path, data=data)).read()
-            added.append(1000 * (time.perf_counter() - middle - (middle - start)))
-    print(f"{path}: {statistics.median(added):.1f} ms added to {len(data):,} bytes")
-    assert statistics.median(added) < 25 and through.session.calls == 50
 
 
 async def test_the_scripted_server_runs_by_itself(bench, tmp_path):

@@ -72,7 +72,7 @@ def test_a_step_that_the_worker_never_saw_is_not_passed_over(project):
     stepped(project)
     project.matrix(axes={"harness": ["noop"]})
     project.run()
-    stepped(project, floor=0)
+    stepped(project, one__tests__test=passes_if("true"))
     assert project.run().missing == 1
     assert project.sql("select reward, ungraded like '%never saw the step two%' from trials") == [(None, True)]
 

@@ -45,7 +45,7 @@ def test_a_task_reads_only_the_variables_that_are_allowed(project, monkeypatch):
     def is_reused():
         return (plan := project.plan()).reused(plan.cells[0]) == 1
 
-    monkeypatch.setenv("MY_TOKEN", "another")
+    monkeypatch.setenv("MY_TOKEN", SECRET + "2")
     assert is_reused()
     monkeypatch.setenv("NUMBER", "43")
     assert not is_reused()
@@ -63,6 +63,20 @@ def test_the_worker_waits_for_the_health_check_and_is_not_blamed_for_it(project)
     assert project.sql("select distinct cause like '%failed 3 times%' from attempts where status = 'failed'") == [
         (True,)
     ]
+
+
+def test_tests_that_read_harbors_logs_find_them(project, provider):
+    provider(lambda chat: say("All done."))
+    read = "json.load(open('/logs/agent/trajectory.json'))"
+    steps = (
+        f"import json; t = {read}; print(t['steps'][-1]['message'], t['final_metrics']['total_completion_tokens'] > 0)"
+    )
+    project.task(
+        test=f"""python3 -c "{steps}"; grep -c 'done. True' /logs/verifier/test-stdout.txt >/logs/verifier/reward.txt"""
+    )
+    project.matrix(axes={"model": ["anthropic/claude-sonnet-5-5"]})
+    project.run()
+    assert project.sql("select value, evidence from scores") == [(1, "All done. True")]
 
 
 def test_a_judge_in_the_tests_gets_a_token_and_is_billed_as_a_grader(project, provider):

@@ -11,7 +11,7 @@ from .. import browser
 from ..attempt import Attempt
 from ..check import COMMANDS, FUNCTIONS, Check
 from ..ending import Ending, Unfaithful
-from ..work import Work
+from ..work import SECRET, Work
 from .blinding import blind
 from .commands import run_check, upload_tests
 from .functions import call_function, call_kind
@@ -87,7 +87,8 @@ class Grading:
             await self._call(checks)
         elif self._is_apart(checks[0]):
             verdict = await self.verifier.grade(None)
-            self.book.add(checks[0], 0, self._if_faithful(checks[0], verdict) if self.verifier.used_copy else verdict)
+            may_differ = self.verifier.used_copy or self.work.outside == SECRET
+            self.book.add(checks[0], 0, self._if_faithful(checks[0], verdict) if may_differ else verdict)
         else:
             await self._command()
 

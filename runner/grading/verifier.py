@@ -8,7 +8,7 @@ import secrets
 import statistics
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 
-from ...sandboxes import Completed, OutOfMemory, Sandbox, SandboxError
+from ...sandboxes import Completed, OutOfMemory, Refused, Sandbox, SandboxError
 from ...scoring.checks import REWARD, TESTS
 from ..artifacts import deliver
 from ..attempt import Attempt
@@ -23,6 +23,7 @@ from .verdict import Verdict
 from .verifying import verifying
 
 REWARDS = "/logs/verifier"
+LOGGED = f"/tests/test.sh &>{REWARDS}/test-stdout.txt; cat {REWARDS}/test-stdout.txt"
 
 
 class Verifier:
@@ -42,8 +43,13 @@ class Verifier:
     async def lets_pass(self, sandbox: Sandbox) -> bool:
         """Test the latest step, and clear its tests away. If they break, the worker goes on: no work is lost."""
         number = self.work.step
-        if (verdict := await self._step(number, sandbox)).state == "broken":
-            verdict = await self._step(number, sandbox)
+        try:
+            if (verdict := await self._step(number, sandbox)).state == "broken":
+                verdict = await self._step(number, sandbox)
+        except SandboxError as error:
+            if not self.is_apart or isinstance(error, Refused):
+                raise
+            verdict = Verdict.broken(str(error))
         self._live[number] = verdict
         if _falls_short(self.task.steps[number], verdict):
             return False
@@ -65,12 +71,17 @@ class Verifier:
                 if self.work.halt and self.task.file.multi_step_reward_strategy == "mean":
                     break
                 return Verdict.broken(self.work.halt or f"the worker never saw the step {name}; `exclude` this trial")
-            verdict = self._live.get(number) or await self._step(number, sandbox if number == self.work.step else None)
+            if not (verdict := self._live.get(number)) or (verdict.state == "broken" and not sandbox):
+                verdict = await self._step(number, sandbox if number == self.work.step else None)
             if verdict.state == "broken":
                 return Verdict.broken(f"step {name}: {verdict.evidence}", verdict.log)
             verdicts[name] = verdict
             if _falls_short(step, verdict):
+                if number < self.work.step and len(self.book.checks) > 1:  # which would grade work that does not count
+                    return Verdict.broken(f"the worker went on past the step {name}, which fails; `exclude` this trial")
                 break
+        if sandbox and len(self.book.checks) > 1:
+            await upload_tests(self.task, sandbox)
         return _combined(verdicts, self.task.file.multi_step_reward_strategy, self.book.rules[TESTS].main)
 
     @contextlib.asynccontextmanager
@@ -92,6 +103,8 @@ class Verifier:
         if environment := step.verifier_environment:
             try:
                 async with self.attempt.sandbox(self._bill(0), str(number)) as box:
+                    if environment.files:
+                        await box.put(environment.files, box.workdir)
                     await await_health(self.attempt.cell.sites[str(number)], box)
                     await deliver(self.work, prefix, step, box)
                     if environment.has_tests:
@@ -117,7 +130,9 @@ class Verifier:
             else:
                 await sandbox.reset(REWARDS)
             user, seconds = step.file.verifier.user, seconds_for(self._check, step)
-            done = await sandbox.run("/tests/test.sh", user=user, env=env, timeout=seconds, shield=shield)
+            done = await sandbox.run(
+                LOGGED if step.reads_own_log else "/tests/test.sh", user=user, env=env, timeout=seconds, shield=shield
+            )
             if done.timed_out:
                 return timed_out(done)
             as_json, as_text = await asyncio.gather(
@@ -148,7 +163,9 @@ def _combined(verdicts: Mapping[str, Verdict], strategy: str, main: str | None) 
     metrics |= {f"steps.{name}": value for name, value in values.items()} | (
         {REWARD: metrics[chosen]} if values else {}
     )
-    evidence = ", ".join(f"{name} {value:g}" for name, value in values.items())
+    evidence = ", ".join(
+        f"{name} {value:g}" + " (timed out)" * (verdicts[name].state == "timed_out") for name, value in values.items()
+    )
     return Verdict(f"{evidence}: {counted[-1].evidence}".strip(": "), metrics, log=log)
 
 

@@ -19,6 +19,8 @@ class Oracle(Harness):
         env = {"DEBIAN_FRONTEND": "noninteractive", **fill(self.seat.task.file.solution.env, self.seat.variables)}
         done = await self.seat.sandbox.run("/solution/solve.sh", user=self.seat.user, env=env)
         await self.seat.log(done.output.encode())
+        if self.seat.task.reads_agent_logs:
+            await self.sandbox.write("/logs/agent/oracle.txt", done.output.encode())
         if done.exit_code:
             raise Crash(f"solve.sh exited with {done.exit_code}: {done.last_line}")
         return ""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import posixpath
 import secrets
 import sys
@@ -75,11 +76,22 @@ class Workplace:
     async def during(self, step: Task) -> AsyncIterator[None]:
         """The task, or one of its steps. Each has its own time and its own sessions, which end with the block."""
         trial = self._trial
+        self._earlier_sessions, trial.attempt.calls = len(trial.sessions), {} if step.reads_agent_logs else None
         trial.attempt.step, self.instruction = step, step.instruction
         trial.allotment.deadline = trial.allotment.seconds + self._cell.seconds_for(step)
         async with contextlib.AsyncExitStack() as self._stack:
             yield
         await self.sandbox.set_network(None)
+
+    async def write_trajectory(self) -> None:
+        """That of the latest step, where Harbor's agents leave theirs."""
+        from ...scoring.atif import atif_of  # it loads PyArrow
+
+        attempt = self._trial.attempt
+        if self._cell.worker.route and (events := _transcript(self._trial.sessions[self._earlier_sessions :])):
+            calls = [row | {"started_at": None} for row in (attempt.calls or {}).values()]
+            trajectory = atif_of(events, calls, self._cell.describe()["columns"], {"attempt_id": attempt.id})
+            await self.sandbox.write("/logs/agent/trajectory.json", json.dumps(trajectory).encode())
 
     @property
     def _agent_user(self) -> str | None:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from quadrat.runner import gate, task_sources
-from quadrat.runner.compose import _interpolated
+from quadrat.runner.compose import Compose, _interpolated
 from quadrat.runner.documents import Text
 from quadrat.runner.options import Options
 from quadrat.scoring import InputError
@@ -38,6 +38,9 @@ def services(**given):
         ({"files": services(main={"volumes": ["../../..:/host"]})}, "docker", "a mount of this machine's ../../.."),
         ({"files": services(main={"environment": ["A_KEY"]})}, "local", "host_variables: [A_KEY]"),
         ({"toml": 'artifacts = [{source = "/x", service = "db"}]'}, "docker", "the service db, which its Compose"),
+        ({"files": services(main={"environment": ["N=${NEEDED:?}"]})}, "local", "host_variables: [NEEDED]"),
+        ({"files": services(main={"volumes": [{"type": "tmpfs", "target": "/x"}]})}, "docker", "`tmpfs`"),
+        ({"toml": 'artifacts = [{source = "/logs/artifacts/x", service = "db"}]'}, "docker", "two services overlap"),
         ({"toml": 'verifier.env.K = "${OPENAI_API_KEY}"'}, "local", "OPENAI_API_KEY is not set"),
         (
             {"toml": 'verifier.env.K = "${OPENAI_API_KEY}"', "test": "curl https://api.openai.com/v1/responses"},
@@ -65,6 +68,7 @@ def test_what_cannot_be_honoured_is_named(project, task, sandbox, said):
         ({"test": ". /tests/help.sh", "files": {"tests/help.sh": "true\r\n"}}, "help.sh:1: it has Windows line"),
         ({"test": "\ufeff#!/bin/sh"}, "test.sh:1: it starts with a byte-order mark"),
         ({"files": services(main={"depends_on": ["db"]})}, r"yaml:2: main needs 'db'"),
+        ({"files": services(db={"image": "x", "depends_on": {"main": {"condition": "up"}}})}, "yaml:6: .*condition"),
         ({"files": services(db={"build": "../../.."})}, "it leads out of the task"),
         ({"files": services(db={"image": "x", "env_file": "/etc/passwd"})}, "it leads out of the task"),
         ({"files": services(db={"image": "x", "mem_limit": "lots"})}, r"yaml:4: .*not a size"),
@@ -111,7 +115,7 @@ def test_compose_fills_variables_as_a_shell_does(operator, value, text):
     text, values = text.replace("$", "${B}"), {"B": "b"} | ({} if value is None else {"A": value})
     template = f"x${{A{operator}{text}}}$B"
     shell = subprocess.check_output(["/bin/sh", "-c", f'printf %s "{template}"'], env=values, text=True)
-    assert _interpolated(Text(template + "$$B"), values, {}) == shell + "$B"
+    assert _interpolated(Text(template + "$$B"), values, Compose()) == shell + "$B"
 
 
 def test_a_task_is_read_again_only_once_it_has_changed(project, monkeypatch):
@@ -127,6 +131,31 @@ def test_a_task_is_read_again_only_once_it_has_changed(project, monkeypatch):
     script.write_text(script.read_text().replace("42", "43"))
     os.utime(script, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert project.plan().cells[0].id != before.id
+
+
+def test_a_glob_finds_no_task_inside_a_task(project):
+    project.task("fix-app", toml='[[steps]]\nname = "fix-one"', files={"steps/fix-one/instruction.md": "Fix."})
+    project.matrix(tasks="tasks/**/fix-*")
+    assert [cell.task.name for cell in project.plan().cells] == ["fix-app"]
+
+
+def test_an_instruction_cannot_be_one_of_this_machines_other_files(project):
+    project.task()
+    project.matrix()
+    (project.root / "tasks/answer/instruction.md").unlink()
+    (project.root / "tasks/answer/instruction.md").symlink_to(project.write("private", "Not for a model."))
+    with pytest.raises(InputError, match=r"instruction.md: it leads out of the task"):
+        project.plan()
+
+
+@pytest.mark.parametrize("name", ["MAX_TOKENS", "SORT_KEY", "TOKENIZER"])
+def test_a_variable_that_only_sounds_like_a_secret_tells_cells_apart(project, monkeypatch, name):
+    project.task(toml=f'environment.env.A = "${{{name}}}"')
+    project.matrix(host_variables=name)
+    monkeypatch.setenv(name, "100")
+    before = project.plan().cells[0].id
+    monkeypatch.setenv(name, "4000")
+    assert project.plan().cells[0].id != before
 
 
 def test_tasks_come_from_a_git_commit(project):

@@ -1,0 +1,16 @@
+from .script import Chat as Chat
+from .script import Reply as Reply
+from .script import call as call
+from .script import default as default
+from .script import delegate as delegate
+from .script import fail as fail
+from .script import heard as heard
+from .script import is_judge as is_judge
+from .script import is_user as is_user
+from .script import mcp as mcp
+from .script import say as say
+from .script import shell as shell
+from .script import skill as skill
+from .script import user_turn as user_turn
+from .script import verdicts as verdicts
+from .server import ScriptedServer as ScriptedServer
