@@ -1,7 +1,12 @@
 """Gold trials of a trivial task, so that the time is the runner's own."""
 
+import asyncio
+import time
 from collections.abc import Iterator
 from pathlib import Path
+
+import aiodocker
+from quadrat.sandboxes.docker_engine import root_config
 
 from .measure import IMAGE, Row, Timing, run_quadrat, write
 
@@ -37,7 +42,25 @@ def many(options, scratch: Path) -> Iterator[Row]:
         )
     best = max(rivals, key=lambda each: each.rate, default=None)
     yield Row.beside(f"{few:,} gold trials on Docker", on_docker, best, 8)
+    yield Row.beside("the floor: the engine alone", asyncio.run(with_no_runner(few)), best, None)
     yield Row.beside(f"{lots:,} gold trials on local", on_local, best, 40)
+
+
+async def with_no_runner(trials: int) -> Timing:
+    """Containers that do the work in their one command, from a process that is already running and stores nothing."""
+    config = root_config(IMAGE, ["bash", "-c", f"{SOLUTION}; exit $({TEST})"], {}, networked=False)
+    turns, start = asyncio.Semaphore(8), time.perf_counter()
+
+    async def trial() -> int:
+        async with turns:
+            container = await engine.containers.run(config)
+            ended = await container.wait()
+            await container.delete()
+            return ended["StatusCode"]
+
+    async with aiodocker.Docker() as engine:
+        rewards = await asyncio.gather(*(trial() for _ in range(trials)))
+    return Timing.of("No runner", trials, time.perf_counter() - start, rewards)
 
 
 def one(options, scratch: Path) -> Iterator[Row]:

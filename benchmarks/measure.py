@@ -41,12 +41,13 @@ class Row(NamedTuple):
     is_met: bool | None
 
     @classmethod
-    def beside(cls, work: str, ours: Timing, theirs: Timing | None, target: float) -> "Row":
+    def beside(cls, work: str, ours: Timing, theirs: Timing | None, target: float | None) -> "Row":
+        goal = f"{target}×" if target else ""
         if not theirs:
-            return cls(work, f"{ours.seconds:.1f} s", "", "", f"{target}×", None)
+            return cls(work, f"{ours.seconds:.1f} s", "", "", goal, None)
         other = f"{theirs.runner}: {theirs.seconds:.1f} s" + f" for {theirs.trials}" * (theirs.trials != ours.trials)
         ratio = ours.rate / theirs.rate
-        return cls(work, f"{ours.seconds:.1f} s", other, f"{ratio:.2f}× as fast", f"{target}×", ratio >= target)
+        return cls(work, f"{ours.seconds:.1f} s", other, f"{ratio:.2f}× as fast", goal, target and ratio >= target)
 
 
 def write(folder: Path, files: Mapping[str, str]) -> None:

@@ -1,6 +1,5 @@
 """Archiving a large workspace and restoring it into a fresh sandbox, beside tar with zstd on the host."""
 
-import asyncio
 import contextlib
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
+import uvloop
 from quadrat.runner.task import load_task
 from quadrat.runner.work import Work
 from quadrat.sandboxes import Spec, lease
@@ -30,7 +30,7 @@ for n in range({files}):
 def archive(options, scratch: Path) -> Iterator[Row]:
     files = round(50_000 * options.scale)
     work = f"a workspace of {files:,} files and {files // 100} MB"
-    ours, theirs = asyncio.run(with_quadrat(files, scratch)), with_tar(files, scratch)
+    ours, theirs = uvloop.run(with_quadrat(files, scratch)), with_tar(files, scratch)
     ratio = ours / theirs
     yield Row(
         f"{work}, archived and restored",

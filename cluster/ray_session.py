@@ -13,7 +13,6 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from unittest import mock
 
 from ..scoring.errors import Incomplete, InputError
 from .sizing import Size
@@ -25,7 +24,9 @@ PRIVATE = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_memory_monitor_refresh_ms": "0",  # or Ray would kill an actor for the memory that sandboxes use
+    "RAY_enable_metrics_collection": "0",
     "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
     "RAY_worker_niceness": "0",  # local sandboxes inherit it
 }
 _TOKEN = secrets.token_hex(32)  # one for the life of the process, since Ray keeps the first that it reads
@@ -120,16 +121,14 @@ def _clear_stale_folders() -> None:
 
 def _start(folder: str) -> None:
     import ray
-    from ray._private import node, ray_constants
+    from ray._private import ray_constants
+
+    from .ray_helpers import without_helpers
 
     # Ray asks the clouds' metadata addresses where it is, unless its home holds this file.
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
     ray_constants.ENABLE_RAY_CLUSTER = False  # in case the program imported Ray first
-    # Ray has no switch for these helpers, which a private Ray never uses and which take over a second to start.
-    unused = mock.patch.multiple(
-        node.Node, **dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
-    )
-    with _signals_deferred(), _variables({"HOME": folder, "QUADRAT_HOME": str(Path.home())}), unused:
+    with _signals_deferred(), _variables({"HOME": folder, "QUADRAT_HOME": str(Path.home())}), without_helpers():
         ray.init(
             address="local",
             include_dashboard=False,

@@ -120,15 +120,17 @@ class Work:
                 await attempt.outlet.drain()
 
     async def _pack(self, name: str, source: Callable[[Sink], Awaitable[Completed]], scrubber: Scrubber) -> None:
-        compressor, size = zstandard.ZstdCompressor().compressobj(), 0
+        compressor, waiting, size = None, bytearray(), 0
 
         async def compress(data: bytes) -> None:
-            nonlocal size
-            size, data = size + len(data), scrubber.feed(data)
-            is_large = len(data) > CHUNK // 8
-            self.add(
-                name, await asyncio.to_thread(compressor.compress, data) if is_large else compressor.compress(data)
-            )
+            nonlocal compressor, size
+            size += len(data)
+            waiting.extend(scrubber.feed(data))
+            if len(waiting) < CHUNK:
+                return
+            compressor = compressor or zstandard.ZstdCompressor(threads=1).compressobj()  # works while more arrives
+            self.add(name, await asyncio.to_thread(compressor.compress, bytes(waiting)))
+            waiting.clear()
             if size > MAX_BYTES or self.archives[name].tell() > MAX_COMPRESSED_BYTES:
                 raise Unarchived(
                     f"over the limit of {MAX_BYTES >> 30} GB, or {MAX_COMPRESSED_BYTES >> 30} GB compressed"
@@ -137,8 +139,11 @@ class Work:
         done = await source(compress)
         if done.exit_code > 1:  # GNU tar exits with 1 when a server wrote to a file that it was reading
             raise Unarchived(done.last_line)
-        if size:
-            self.add(name, compressor.compress(scrubber.feed(b"", last=True)) + compressor.flush())
+        rest = bytes(waiting) + scrubber.feed(b"", last=True)
+        if compressor:
+            self.add(name, await asyncio.to_thread(lambda last=compressor: last.compress(rest) + last.flush()))
+        elif size:
+            self.add(name, zstandard.compress(rest))
 
     async def restore(self, sandbox: Sandbox, workspace_only: bool = False, prefix: str = "") -> None:
         """Put the work into a fresh sandbox. Several can be filled at once."""

@@ -25,9 +25,15 @@ def guest_source() -> bytes:
 
 
 def guest_command(python: str) -> list[str]:
-    """The main process of a sandbox. It reads the guest's source from stdin."""
-    load = f"s=b'';f=open(0,'rb',0,closefd=False);n={len(guest_source())}\n"
-    load += "while len(s)<n:s+=f.read(n-len(s)) or 1/0\nexec(s)"
+    """The main process of a sandbox. It reads the guest from stdin: its length, then its source or its bytecode."""
+    load = """import marshal
+f=open(0,'rb',0,closefd=False)
+def get(n,s=b''):
+ while len(s)<n:s+=f.read(n-len(s)) or 1/0
+ return s
+s=get(int(get(8)))
+CODE=compile(s,'guest','exec',optimize=2) if s[0]==34 else marshal.loads(s)
+exec(CODE)"""
     return [python, "-ISB", "-Xutf8", "-c", load]
 
 
@@ -125,12 +131,12 @@ class Stream:
 
 
 class Channel:
-    def __init__(self, lease: Lease) -> None:
+    def __init__(self, lease: Lease, bytecode: bytes | None = None) -> None:
         self.streams: dict[int, Stream] = {}
         self.on_connection: Callable[[Stream], Awaitable[None]] | None = None
         self.failure: SandboxError | None = None
         self.lease = lease
-        self._outbox = [guest_source()]
+        self._outbox = [b"%8d" % len(guest := bytecode or guest_source()), guest]
         self._has_mail = asyncio.Event()
         self._sent = self._received = self._silent_pings = 0
         self._last_stream = -1

@@ -1,5 +1,6 @@
 """Single containers, through the Engine API."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from aiodocker.containers import DockerContainer
 from .backend import Lease
 from .errors import SandboxError
 
+END_SECONDS = 3
 Config = dict[str, Any]
 
 
@@ -35,7 +37,7 @@ class Container(Lease):
     def __init__(self, container: DockerContainer) -> None:
         self.handle = container
         self._stream = container.attach(stdin=True, stdout=True, stderr=True)
-        self._stderr = b""
+        self._stderr, self._has_spoken = b"", False
 
     async def start(self) -> None:
         try:
@@ -49,6 +51,7 @@ class Container(Lease):
         with engine_errors():
             while message := await self._stream.read_out():
                 if message.stream == 1:
+                    self._has_spoken = True
                     return message.data
                 self._stderr = (self._stderr + message.data)[-1000:]
         raise SandboxError(f"the container ended. {self._stderr.decode(errors='replace')}".strip())
@@ -57,8 +60,12 @@ class Container(Lease):
         await self._stream.write_in(data)
 
     async def end(self) -> None:
+        """The guest ends with its stdin, and the engine then removes it. A kill would cost it two more processes."""
         with contextlib.suppress(OSError, AssertionError):  # aiodocker asserts that the connection is still there
             await self._stream.close()
+        with contextlib.suppress(aiodocker.DockerError, aiohttp.ClientError, TimeoutError):
+            if self._has_spoken:
+                await asyncio.wait_for(self.handle.wait(condition="removed"), END_SECONDS)
         await remove(self.handle)
 
 

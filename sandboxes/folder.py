@@ -1,6 +1,7 @@
 """A folder of the user's, known by its content and snapshotted in the cache."""
 
 import errno
+import functools
 import hashlib
 import os
 import tarfile
@@ -14,6 +15,8 @@ from pathspec import GitIgnoreSpec
 
 LITTER = {"__pycache__", ".DS_Store", ".pytest_cache"}  # comes and goes without the user's doing
 MAX_BYTES, MAX_FILES = 20 * 2**30, 1_000_000
+Members = list[tuple[str, int, int, bytes | None]]
+"""Each with its name, mode and time, and its content unless it is a folder."""
 Ignore = Callable[[str], bool]
 
 
@@ -65,6 +68,10 @@ class Folder:
                     found[name] = file.read(2**18)
         return found
 
+    def members(self) -> Members | None:
+        """The snapshot's content, if it is small and has only files and folders."""
+        return _members(self.digest)
+
     def snapshot(self) -> Path:
         if self.tar.exists():
             return self.tar
@@ -80,6 +87,18 @@ class Folder:
     def _normalise(self, member: tarfile.TarInfo) -> tarfile.TarInfo:
         mode = 0o755 if member.isdir() or member.mode & 0o100 or member.name == self.script else 0o644
         return member.replace(mode=mode, mtime=int(member.mtime), uid=0, gid=0, uname="root", gname="root", deep=False)
+
+
+@functools.lru_cache(256)
+def _members(digest: str) -> Members | None:
+    if (path := cache_folder("folders") / f"{digest}.tar").stat().st_size > 2**17:
+        return None
+    with tarfile.open(path) as tar:
+        if not all(each.isfile() or each.isdir() for each in tar):
+            return None
+        return [
+            (each.name, each.mode, int(each.mtime), (file := tar.extractfile(each)) and file.read()) for each in tar
+        ]
 
 
 def _entries(root: Path, prefix: str, ignore: Ignore) -> Iterator[tuple[str, os.DirEntry[str]]]:

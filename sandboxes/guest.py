@@ -9,9 +9,9 @@ one forwarded connection. A stream's sender may run WINDOW bytes ahead of the re
 
 from __future__ import annotations
 
+import _ctypes  # pyright: ignore[reportMissingImports]
 import _signal as signal  # pyright: ignore[reportMissingImports]
 import _socket as socket
-import ctypes
 import marshal
 import os
 import pwd
@@ -37,7 +37,20 @@ LISTING = "/runtime/.listing"
 GRADER_CAPABILITY = 28  # CAP_LEASE: harmless, and held by graders alone; see `shield`
 NET_ADMIN = 12
 GRADER_GROUP = 61234
-libc = ctypes.CDLL(None)
+ctypes: Any = _ctypes  # the package around it would add a quarter to the guest's start
+Int: Any = type("Int", (ctypes._SimpleCData,), {"_type_": "i"})
+Function: Any = type("Function", (ctypes.CFuncPtr,), {"_flags_": ctypes.FUNCFLAG_CDECL, "_restype_": Int})
+
+
+class Libc:
+    _handle = ctypes.dlopen(None, 0)
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, Function((name, self)))
+        return getattr(self, name)
+
+
+libc = Libc()
 
 
 def walk(root: str) -> Iterator[os.DirEntry[str]]:
@@ -106,7 +119,7 @@ def account(user: str | None) -> tuple[int, int, list[int], str]:
     try:
         entry = pwd.getpwuid(int(name)) if name.isdigit() else pwd.getpwnam(name)
         uid, gid, home = entry.pw_uid, entry.pw_gid, entry.pw_dir
-        groups = os.getgrouplist(entry.pw_name, gid)
+        groups = os.getgrouplist(entry.pw_name, gid) if uid or gid else []
     except KeyError:
         if not name.isdigit():
             raise OSError(f"the image has no user {name!r}") from None
@@ -150,6 +163,9 @@ def execute(argv: list[str], env: dict[str, str], cwd: str, user: str | None, sh
         os.setgid(gid)
         os.setuid(uid)
     os.chdir(cwd)
+    is_script = argv[:2] == ["bash", "-c"] and len(argv) == 3 and argv[2] in ("/solution/solve.sh", "/tests/test.sh")
+    if is_script and read(argv[2], 12) == b"+#!/bin/bash\n" and "BASH_ENV" not in env:
+        argv = argv[2:]  # one bash is enough
     os.execvpe(argv[0], argv, {"HOME": home, **env})
 
 
@@ -235,14 +251,15 @@ def make_folders(path: str, owner: str | None) -> None:
         make_folders(os.path.dirname(path), owner)
         remove(path)  # a file or a dangling link that is in the way
         os.makedirs(path, exist_ok=True)
-        os.chown(path, *account(owner)[:2])
+        if owner:
+            os.chown(path, *account(owner)[:2])
 
 
 def write(path: str, data: bytes, owner: str | None) -> None:
     make_folders(os.path.dirname(path), owner)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o644), "wb") as file:
         file.write(data)
-    os.chown(path, *account(owner)[:2])
+    os.chown(path, *(account(owner)[:2] if owner else (0, 0)))
 
 
 def read(path: str, limit: int) -> bytes:
@@ -313,7 +330,7 @@ def fence(rules: bytes, is_final: bool) -> None:
 
 def limit_capabilities(dropped: int) -> None:
     """Also empties the inheritable set, through which commands would get GRADER_CAPABILITY back."""
-    version, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    version, sets = (Int * 2)(0x20080522, 0), (Int * 6)()
     libc.capget(version, sets)
     sets[0], sets[1], sets[2], sets[5] = sets[0] & ~dropped, sets[1] & ~dropped, 0, 0
     libc.capset(version, sets)
@@ -333,12 +350,32 @@ def clock() -> bytes:
     return b"%f" % now
 
 
+def bytecode() -> bytes:
+    """Its own, for the next sandbox of the same image: compiling takes as long as the rest of its start."""
+    return marshal.dumps(globals()["CODE"])
+
+
+def place(path: str, members: list[tuple[str, int, int, bytes | None]]) -> None:
+    """Unpack a few small files and folders as root, which takes no process."""
+    make_folders(path, None)
+    for name, mode, changed, data in members:
+        target = os.path.join(path, name)
+        if data is None:
+            make_folders(target, None)
+        else:
+            remove(target)
+            write(target, data, None)
+            os.utime(target, (changed, changed))
+        os.chmod(target, mode)
+
+
 def home(user: str | None) -> bytes:
     return os.fsencode(account(user)[3])
 
 
 IMMEDIATE = {
-    f.__name__: f for f in (settle, reset, fence, apply_deletions, write, read, process_states, kind, clock, home)
+    f.__name__: f
+    for f in (settle, reset, fence, apply_deletions, write, read, process_states, kind, clock, home, bytecode, place)
 }
 FORKED = {f.__name__: f for f in (execute, pack, pack_one, unpack, pack_changes)}
 
@@ -545,12 +582,12 @@ class Guest:
     def accept(self) -> None:
         connection = socket.socket(fileno=self.listener._accept()[0])
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        destination = ctypes.create_string_buffer(16)
+        destination = (Int * 4)()
         if self.is_redirected:  # SO_ORIGINAL_DST
-            libc.getsockopt(connection.fileno(), 0, 80, destination, ctypes.byref(ctypes.c_int(16)))
+            libc.getsockopt(connection.fileno(), 0, 80, destination, (Int * 1)(16))
         self.connections += 2  # the host's streams have odd numbers
         Stream(self, self.connections, os.dup(connection.fileno()), connection.detach())
-        self.send(OPEN, self.connections, destination.raw)
+        self.send(OPEN, self.connections, bytes(destination))
 
     def drain(self, fd: int) -> None:
         if not take(fd):
@@ -559,13 +596,14 @@ class Guest:
 
     def reap(self, wakeup: int) -> None:
         take(wakeup)
-        status = ctypes.c_int()
         while True:
-            pid = libc.waitpid(-1, ctypes.byref(status), os.WNOHANG)
-            if pid <= 0:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
                 return
-            killed = os.WIFSIGNALED(status.value)
-            code = 128 + os.WTERMSIG(status.value) if killed else os.WEXITSTATUS(status.value)
+            if not pid:
+                return
+            code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
             for process in self.running():
                 if process.pid == pid:
                     process.exited(code)

@@ -24,6 +24,9 @@ LOGS = "/logs/agent", "/logs/verifier", "/logs/artifacts"
 KEEP_BYTES = 2**20
 MAX_LINE_BYTES = 32 * 2**20
 
+_bytecode: dict[tuple[str, str, str], bytes] = {}
+"""The guest, as each image's Python compiled it. It only ever goes back into that image."""
+
 
 class Source(Protocol):
     def read(self, size: int, /) -> bytes: ...
@@ -112,6 +115,9 @@ class Sandbox:
 
     async def put(self, content: Folder | Source | IO[bytes], path: str, owner: str | None = "0") -> None:
         """Unpack a snapshotted folder or a tar stream into `path`. With no `owner`, files keep theirs."""
+        if isinstance(content, Folder) and owner in ("0", "root") and (members := content.members()) is not None:
+            await self._ask("place", path, members)
+            return
         with contextlib.ExitStack() as stack:
             source = stack.enter_context(content.tar.open("rb")) if isinstance(content, Folder) else content
             done = await self._fork("unpack", (path, owner), source, None, TRANSFER_SECONDS)
@@ -285,7 +291,9 @@ async def lease(
 
     try:
         try:
-            channel = Channel(await asyncio.shield(starting))
+            channel = Channel(
+                await asyncio.shield(starting), _bytecode.get(known := (image.id, image.handle, image.python))
+            )
         except TimeoutError:
             raise SandboxError(f"the sandbox did not start within {START_SECONDS} seconds") from None
         with contextlib.closing(channel):
@@ -299,6 +307,8 @@ async def lease(
             if (reach := starting.result().reach) is not None:
                 await sandbox.fence(functools.partial(rules, PUBLIC, reach, (), 0), is_final=True)
             await asyncio.gather(sandbox.settle(spec.users[0] if spec.users else None), sandbox.reset(*LOGS))
+            if known not in _bytecode and len(_bytecode) < 1000:  # before anything but the image has run there
+                _bytecode[known] = await channel.open("bytecode").result()
             if image.entrypoint or image.command:
                 await sandbox.start_entrypoint()
             if spec.services:

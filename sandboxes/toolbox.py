@@ -77,5 +77,5 @@ def cached_versions(name: str) -> list[str]:
 
 
 PYTHON = Toolbox("python", "3.12", conda=("python=3.12",))
-PYTHON_PROBE = "import sys,ctypes,select,zlib,_socket;assert sys.version_info>=(3,7);print(sys.executable)"
+PYTHON_PROBE = "import sys,_ctypes,select,zlib,_socket;assert sys.version_info>=(3,7);print(sys.executable)"
 """Prints the interpreter's own path if it can run the guest; a shim on PATH may not work for root."""

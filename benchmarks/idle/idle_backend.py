@@ -5,7 +5,6 @@ import marshal
 import os
 
 from quadrat.sandboxes.backend import Backend, Image
-from quadrat.sandboxes.channel import guest_source
 from quadrat.sandboxes.guest import DATA, DONE, EXIT, HEADER, OPEN, PING
 
 SUCCESS = EXIT.pack(0, False)
@@ -22,7 +21,7 @@ class IdleLease:
         return await self._replies.get()
 
     async def write(self, data):
-        at, self._has_source = 0 if self._has_source else len(guest_source()), True
+        at, self._has_source = 0 if self._has_source else 8 + int(data[:8]), True
         while at < len(data):
             kind, stream, _, length = HEADER.unpack_from(data, at)
             at += HEADER.size + length

@@ -1,0 +1,37 @@
+"""Starting a private Ray without the five Python processes that it never uses, which take three seconds of CPU.
+
+Ray has no switch for them, so this reaches into Ray 2.61, the version that Quadrat requires.
+"""
+
+import contextlib
+import importlib
+import inspect
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from ray._private import node, services, utils
+
+AGENT_PORTS = "DASHBOARD_AGENT_LISTEN", "METRICS_AGENT", "METRICS_EXPORT", "RUNTIME_ENV_AGENT"
+NO_PORT = -1
+IDLE = ["/bin/sh", "-c", "exec cat >/dev/null"]
+"""The raylet ends with either of its agents, and holds their stdin open for as long as it lives."""
+
+
+@contextlib.contextmanager
+def without_helpers() -> Iterator[None]:
+    start_raylet, raylet = services.start_raylet, importlib.import_module("ray._raylet")
+
+    def start_alone(*arguments: Any, **keys: Any) -> Any:
+        given = inspect.signature(start_raylet).bind(*arguments, **keys).arguments
+        for name in AGENT_PORTS:
+            raylet.persist_port(given["session_dir"], given["node_id"], getattr(raylet, f"{name}_PORT_NAME"), NO_PORT)
+        with (
+            mock.patch.object(services, "_build_python_executable_command_memory_profileable", return_value=IDLE),
+            mock.patch.object(utils, "get_dashboard_dependency_error"),
+        ):
+            return start_raylet(*arguments, **keys)
+
+    unused = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
+    with mock.patch.multiple(node.Node, **unused), mock.patch.object(services, "start_raylet", start_alone):
+        yield
