@@ -6,7 +6,8 @@ from argparse import Namespace
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from .text import aligned, one_line, plain, plural, trouble
+from ..scoring.wording import plural
+from .text import aligned, one_line, plain, trouble
 
 if TYPE_CHECKING:
     from ..cluster import Outcome

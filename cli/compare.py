@@ -12,8 +12,9 @@ from ..scoring.exporting import csv_text
 from ..scoring.figures import Figure, Figures
 from ..scoring.noise import Noise
 from ..scoring.tables import Row
+from ..scoring.wording import usd
 from .grid import NOTHING, markdown_text
-from .text import aligned, figure, one_line, trouble, usd
+from .text import aligned, figure, one_line, trouble
 
 
 def print_comparison(found: Comparison, format: str) -> None:

@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 
 from ..scoring.errors import InputError
 from ..scoring.gate import FINE, Disclosure, Finding, Gate
+from ..scoring.wording import plural
 from .grid import SHORT_ID, markdown_text, ranges
-from .text import console, one_line, plural, trouble
+from .text import console, one_line, trouble
 
 Item = tuple[str, list[str]]
 """A line, and those below it."""

@@ -4,7 +4,8 @@ from collections import Counter
 
 from ..cluster.regrading import Regraded
 from ..runner.proof import Proof
-from .text import aligned, figure, plural, usd
+from ..scoring.wording import plural, usd
+from .text import aligned, figure
 
 MAX_MOVES = 200
 

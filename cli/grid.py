@@ -15,7 +15,8 @@ from ..scoring.errors import InputError, suggest
 from ..scoring.exporting import csv_text
 from ..scoring.results import Location, reduce
 from ..scoring.summary import CellSummary, Summary, summarize
-from .text import UNKNOWN, bill_line, console, count, figure, one_line, plural, trouble, usd
+from ..scoring.wording import plural, usd
+from .text import UNKNOWN, bill_line, console, count, figure, one_line, trouble
 
 FORMATS = ("table", "json", "csv", "markdown")
 NOTHING = "-"

@@ -3,7 +3,8 @@
 import statistics
 
 from ..runner.planning import Plan
-from .text import aligned, one_line, plural, usd
+from ..scoring.wording import plural, usd
+from .text import aligned, one_line
 
 MAX_ROWS = 60
 

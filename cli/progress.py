@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from ..cluster import Progress
-from .text import duration, one_line, trouble, usd
+from ..scoring.wording import usd
+from .text import duration, one_line, trouble
 
 if TYPE_CHECKING:
     from ..cluster import Watcher

@@ -4,8 +4,9 @@ import shlex
 from typing import TYPE_CHECKING
 
 from ..cluster.watching import RunStatus
+from ..scoring.wording import usd
 from .progress import describe
-from .text import duration, one_line, plain, usd
+from .text import duration, one_line, plain
 
 if TYPE_CHECKING:
     from ..cluster import Detached

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from ..scoring.wording import plural, usd
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -27,15 +29,6 @@ def plain(text: str) -> str:
 
 def one_line(text: str) -> str:
     return " ".join(plain(text).split())
-
-
-def usd(amount: float | None) -> str:
-    """Dollars, with enough places that only nothing reads as zero."""
-    if amount is None:
-        return UNKNOWN
-    if 0 < amount < 0.0001:
-        return "<$0.0001"
-    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 
 def count(number: float | None) -> str:
@@ -70,10 +63,6 @@ def figure(value: float | None) -> str:
         return f"{value:.1e}"
     places = next((n for n in range(2, 7) if round(value, n) != round(value, 0)), 2)
     return f"{value:.{places}f}"
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def bill_line(bill: "Bill") -> str:

@@ -13,7 +13,8 @@ from ..scoring.shard import total
 from ..scoring.tables import TOKENS, UPTAKE, Row
 from ..scoring.transcript import MAIN, SIDE, Event
 from ..scoring.trial import Trial, show
-from .text import UNKNOWN, aligned, console, duration, figure, one_line, plain, plural, usd
+from ..scoring.wording import plural, usd
+from .text import UNKNOWN, aligned, console, duration, figure, one_line, plain
 
 # How much of a long message shows without `full`.
 LINES_SHOWN = 20

@@ -131,12 +131,9 @@ class Cell:
             "artifacts": step.verifier_environment and ["separate", *(each.model_dump() for each in file.artifacts)],
             "least": step.step and step.step.min_reward is not None and [step.step.min_reward],
             "logs": step.reads_agent_logs,
-            "seconds": step.step and self.seconds_for(step),
+            "seconds": step.step and working_seconds(step, self.settings),
             "health": step.step and step.step.healthcheck and step.step.healthcheck.model_dump(),
         }
-
-    def seconds_for(self, step: Task) -> float:
-        return seconds_for(step, self.settings)
 
     @functools.cached_property
     def config_id(self) -> str:
@@ -177,7 +174,7 @@ class Cell:
         }
 
 
-def seconds_for(step: Task, settings: Settings) -> float:
+def working_seconds(step: Task, settings: Settings) -> float:
     """The worker's time for a task or a step."""
     return float(settings.limits.time or step.file.agent.timeout_sec or DEFAULT_SECONDS)
 

@@ -3,31 +3,25 @@
 import dataclasses
 from collections.abc import Sequence
 
-from ..sandboxes import Spec, Toolbox, Unavailable, backends
+from ..sandboxes import Spec, Unavailable, backends
 from ..sandboxes.backend import Backends
-from ..scoring.checks import TESTS
 from ..scoring.errors import InputError, suggest
-from . import browser
 from .agents import UNRESOLVED, Casting
-from .cell import Cell, seconds_for
-from .check import COMMANDS, FUNCTIONS, Check
+from .cell import Cell, working_seconds
 from .checks import Placed, applying, read_checks
 from .documents import error_at, key_of
-from .grading import commands
 from .grading.blinding import markers_of
 from .harnesses import Agent
 from .matrix import Arm, Matrix
 from .obstacles import remarks
 from .options import Options
 from .settings import SandboxSettings
-from .site import GRADING, WORKER, Site, Siting
+from .site import WORKER
+from .siting import Siting
 from .task import Task
 from .team import BUILD_LOOP, Team
-from .variables import Variables, references
-from .verifier_judges import judges_of, providers_by_key
-
-MARGIN_SECONDS = 300
-"""For a sandbox's start, set-up and archives."""
+from .variables import Variables
+from .verifier_judges import judges_of
 
 
 class CellMaker:
@@ -66,9 +60,9 @@ class CellMaker:
             raise error_at(
                 arm.source, f"{task.name} has judge checks, so the matrix needs `grader: {{model: provider/name}}`"
             )
-        siting, seconds = await self._siting(arm), sum(seconds_for(step, arm.settings) for step in task.stages)
+        siting, seconds = await self._siting(arm), sum(working_seconds(step, arm.settings) for step in task.stages)
         worker, team = _with_own(worker, team, task, seconds)
-        sites = _sites(siting, task, checks, [worker, *team.roles.values(), team.user], team, grader)
+        sites = siting.sites(task, checks, worker, team, grader)
         spec = sites[WORKER].spec
         policy = task.stages[0].file.agent.network or spec.policies[0] if spec.policies else None
         try:
@@ -167,71 +161,6 @@ def _with_own(worker: Agent, team: Team, task: Task, seconds: float) -> tuple[Ag
     treatment = worker.treatment.with_own(given)
     roles = {name: dataclasses.replace(agent, treatment=treatment) for name, agent in team.roles.items()}
     return dataclasses.replace(worker, treatment=treatment), dataclasses.replace(team, roles=roles)
-
-
-def _sites(
-    siting: Siting,
-    task: Task,
-    checks: Sequence[Check],
-    workers: Sequence[Agent | None],
-    team: Team,
-    grader: Agent | None,
-) -> dict[str, Site]:
-    def testing(check: Check, step: Task) -> float:
-        return commands.seconds_for(check, step) * (1 + (check.kind == TESTS))
-
-    runs = [
-        (each, step)
-        for each in checks
-        if each.kind in COMMANDS
-        for step in (task.stages if each.kind == TESTS else [task])
-    ]
-    working = sum((agent and agent.limits.time) or 0 for agent in (workers[0], team.user))
-    lifetime = max(working + sum(testing(*each) for each in runs), (grader and grader.limits.time) or 0)
-    phases = [step.file.agent for step in task.stages]
-    phases += [step.file.verifier for each, step in runs if each.kind != TESTS or not step.verifier_environment]
-    phases += [task.file.verifier] * any(check.kind in FUNCTIONS for check in checks)
-    scripts, operates = any(check.browser for check in checks), any(check.tools for check in checks)
-    site = siting.site(
-        task.path,
-        task.environment,
-        [phase.network for phase in phases],
-        users=tuple({phase.user: None for phase in phases if phase.user}),
-        lifetime=lifetime + MARGIN_SECONDS,
-        toolboxes=_toolboxes(workers, scripts or team.uses_browser),
-    )
-    toolboxes = _toolboxes([grader], scripts or operates)
-    sites = {WORKER: site, GRADING: site if toolboxes == site.spec.toolboxes else site.with_spec(toolboxes=toolboxes)}
-    tests = (
-        next((check for check in checks if check.kind == TESTS), Check(id=TESTS))
-        if task.steps or task.verifier_environment
-        else None
-    )
-    for number, step in enumerate(task.stages):
-        if tests and step.verifier_environment:
-            verifier = step.file.verifier
-            more = {
-                "users": (verifier.user,) if verifier.user else (),
-                "lifetime": testing(tests, step) + MARGIN_SECONDS,
-            }
-            site = siting.site(task.path, step.verifier_environment, [verifier.network], **more)
-            # Its own variables are the tests' alone, so that a key among them is always replaced.
-            own = step.file.verifier.environment.env if step.file.verifier.environment else {}
-            keys = {
-                name
-                for name, text in own.items()
-                for each, _ in references([text])
-                if each in providers_by_key(siting.arm)
-            }
-            sites[str(number)] = dataclasses.replace(
-                site, env={name: site.env[name] for name in site.env.keys() - keys}
-            )
-    return sites
-
-
-def _toolboxes(agents: Sequence[Agent | None], has_browser: bool) -> tuple[Toolbox, ...]:
-    toolboxes = *(agent.kind.toolbox(agent.version) for agent in agents if agent), has_browser and browser.TOOLBOX
-    return tuple({box: None for box in toolboxes if box})
 
 
 def _with_persona(team: Team, task: Task, arm: Arm, worker: Agent) -> Team:

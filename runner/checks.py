@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..scoring.checks import TESTS
+from ..scoring.checks import TESTS, owner
 from ..scoring.errors import InputError, suggest
 from .check import Check
 from .documents import Map, Model, error_at, read_yaml, validate
@@ -65,16 +65,16 @@ def applying(placed: Sequence[Placed], labels: Labels) -> tuple[Check, ...]:
         for name in (*check.needs, *check.all_of):
             if name not in known:
                 raise error_at(source, f"{check.id!r} needs {name!r}, which is no check; {suggest(name, known)}")
-        if check.metric and not _owner(check.metric, known):
+        if check.metric and not owner(check.metric or "", known):
             raise error_at(source, f"no check gives the metric {check.metric!r}; {suggest(check.metric, known)}")
-        giver = next((each for each, _ in placed if each.id == _owner(check.metric, known)), None)
+        giver = next((each for each, _ in placed if each.id == owner(check.metric or "", known)), None)
         if giver and check.metric != giver.id and not (giver.junit or giver.kind == TESTS):
             raise error_at(source, f"{giver.id!r} gives only the metric {giver.id!r}, not {check.metric!r}")
         if selects(check.when, labels):
             if check.id in checks:
                 raise error_at(source, f"there is already a check named {check.id!r}, at {sources[check.id].place}")
             checks[check.id], sources[check.id] = check, source
-    inputs = {name: [*each.needs, *each.all_of, _owner(each.metric, known)] for name, each in checks.items()}
+    inputs = {name: [*each.needs, *each.all_of, owner(each.metric or "", known)] for name, each in checks.items()}
     sorter = graphlib.TopologicalSorter({name: [each for each in inputs[name] if each in checks] for name in checks})
     try:
         sorter.prepare()
@@ -92,12 +92,7 @@ def pruned(checks: Sequence[Check]) -> tuple[Check, ...]:
     kept: dict[str, Check] = {}
     for check in checks:
         needs, all_of = (tuple(name for name in names if name in kept) for names in (check.needs, check.all_of))
-        if bool(all_of) == bool(check.all_of) and (not check.metric or _owner(check.metric, set(kept))):
+        if bool(all_of) == bool(check.all_of) and (not check.metric or owner(check.metric or "", set(kept))):
             unchanged = (needs, all_of) == (check.needs, check.all_of)
             kept[check.id] = check if unchanged else check.model_copy(update={"needs": needs, "all_of": all_of})
     return tuple(kept.values())
-
-
-def _owner(metric: str | None, checks: set[str]) -> str | None:
-    """The check that gives a metric such as `unit` or `unit.test_empty`."""
-    return max((name for name in checks if metric and f"{metric}.".startswith(f"{name}.")), key=len, default=None)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 from ..sandboxes.backend import Backends
 from ..scoring.catalog import Catalog
-from ..scoring.errors import InputError, said_once, suggest
+from ..scoring.errors import InputError, suggest
 from ..scoring.results import Location, Results
 from ..scoring.tables import Row
+from ..scoring.wording import said_once
 from .blocking import wait_for
 from .cell import Cell
 from .cell_maker import CellMaker

@@ -33,7 +33,6 @@ _COUNTING = {
 }
 _ROAMS = re.compile(rb"/tests(?!/[\w/-]+\.\w)|__file__|__dirname|dirname|BASH_SOURCE|\$\{?0")
 """Signs that a file looks around the folder, rather than at files that it names."""
-SEARCHED_BYTES = 2**20
 
 
 def rules_of(cell: "Cell") -> list[Rule]:
@@ -129,10 +128,8 @@ def _mentions(text: bytes, name: str) -> bool:
 @functools.lru_cache(maxsize=8)
 def _contents(folder: Folder) -> dict[str, tuple[str, bytes]]:
     """Each file's hash, and its start."""
-    contents = {}
-    for name in folder.names:
-        if (folder.path / name).is_file():
-            with (folder.path / name).open("rb") as file:
-                start = file.read(SEARCHED_BYTES)
-                contents[name] = hashlib.file_digest(file, lambda start=start: hashlib.sha256(start)).hexdigest(), start
-    return contents
+    found = {}
+    for name, start in folder.starts().items():
+        with (folder.path / name).open("rb") as file:
+            found[name] = hashlib.file_digest(file, "sha256").hexdigest(), start
+    return found

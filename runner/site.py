@@ -4,24 +4,18 @@ import asyncio
 import dataclasses
 import shlex
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from ..sandboxes import Backend, Folder, Network, Sandbox, Spec
-from ..sandboxes.network import NONE
-from .compose import MAIN_IMAGE, Compose, read_compose
-from .documents import typed
-from .settings import SandboxSettings, Settings
-from .task import Environment
+from ..sandboxes import Backend, Folder, Sandbox, Spec
+from .compose import Compose
+from .settings import SandboxSettings
 from .task_file import Healthcheck
-from .variables import Variables, fill
 
 WORKER, GRADING = "worker", "grading"
 """The worker's site, and the one for restored copies. A separate verifier's has the number of its step."""
 _HEALTH_TIMES = {"Interval": 30e9, "Timeout": 30e9, "StartPeriod": 0}
-_NO_COMPOSE = Compose()
 
 
 @dataclass(frozen=True)
@@ -55,67 +49,6 @@ class Site:
 
     def with_spec(self, **changes: Any) -> "Site":
         return dataclasses.replace(self, spec=dataclasses.replace(self.spec, **changes))
-
-
-@dataclass(frozen=True)
-class Siting:
-    """Makes the sites of one arm."""
-
-    name: str
-    backend: Backend
-    arm: Settings
-    variables: Variables
-
-    def site(self, root: Path, environment: Environment, phases: Sequence[Network | None], **more: Any) -> Site:
-        """`phases` are the policies that it will have besides its own, and `more` is for its spec."""
-        given, own, backend = environment.settings, self.arm.sandbox, self.backend
-        compose = (
-            read_compose(environment.compose, root, environment, self.variables) if environment.compose else _NO_COMPOSE
-        )
-        main, baseline = compose.main, NONE if compose.is_offline else given.network
-        wanted = [baseline or Network(backend.default_network), *(() if compose.is_offline else filter(None, phases))]
-        policies = tuple(dict.fromkeys(wanted))
-        is_simple = len(policies) == 1 and policies[0].mode != "allowlist"
-        context = None if given.docker_image else main.context or environment.context
-        image = None if context else (main.image != MAIN_IMAGE and main.image) or given.docker_image
-        source = Spec(image, context, main.build if context else {}, given.build_timeout_sec)
-
-        def sized(own: Spec) -> Spec:
-            base = source if own.image == MAIN_IMAGE else own
-            return dataclasses.replace(base, cpus=own.cpus, memory_mb=own.memory_mb, build_timeout=source.build_timeout)
-
-        spec = Spec(
-            image=image,
-            context=context,
-            build=main.build if context else {},
-            build_timeout=given.build_timeout_sec,
-            cpus=own.cpus or main.cpus or given.cpus,
-            memory_mb=own.memory or main.memory_mb or given.memory_mb,
-            storage_mb=given.storage_mb,
-            network=baseline and ("none" if baseline == NONE else "public") if is_simple else "public",
-            policies=() if is_simple else policies,
-            services=tuple(dataclasses.replace(each, spec=sized(each.spec)) for each in compose.services),
-            region=own.region,
-            options=typed(own.model_extra),
-            **more,
-        )
-        needs = {"a GPU or TPU": given.gpus or given.tpu, "Windows": given.os.lower() != "linux"}
-        lacks = [need for need in needs if needs[need]] + [
-            each for each in spec.features if each not in backend.features
-        ]
-        lacks += (f"{lack} of {environment.compose}" for lack in compose.lacks)
-        return Site(
-            spec=spec,
-            rate=rate_of(backend, spec, own),
-            workdir=given.workdir,
-            env=compose.env | fill(given.env, self.variables.values),
-            healthcheck=given.healthcheck,
-            compose=compose,
-            refusals=(
-                *(f"it needs {lack}, which {self.name} does not give" for lack in lacks),
-                *backend.refusals(spec),
-            ),
-        )
 
 
 def rate_of(backend: Backend, spec: Spec, settings: SandboxSettings) -> float | None:

@@ -9,6 +9,7 @@ import tarfile
 import tempfile
 from collections.abc import Mapping
 from ipaddress import IPv4Network
+from pathlib import Path
 from typing import Any
 
 import aiodocker
@@ -22,7 +23,7 @@ from .docker_engine import Container, engine_errors, limits, remove, root_config
 from .docker_stack import VOLUME, Stack, remove_volume
 from .errors import SandboxError, Unavailable
 from .folder import cache_folder
-from .toolbox import PYTHON, PYTHON_PROBE, Toolbox, architecture
+from .toolbox import PYTHON, PYTHON_PROBE, Toolbox, add_to, architecture
 
 
 class Docker(Backend):
@@ -187,7 +188,7 @@ class Docker(Backend):
                 await holder.get_archive("/toolbox/.complete")
             except aiodocker.DockerError:
                 with tempfile.TemporaryFile() as tar:
-                    await asyncio.to_thread(_pack_toolbox, os.fspath(folder), tar)
+                    await asyncio.to_thread(_pack_toolbox, folder, tar)
                     await holder.put_archive("/toolbox", tar)
             finally:
                 await remove(holder)
@@ -210,11 +211,8 @@ def _id(spec: Spec, found: list[str]) -> str:
     )
 
 
-def _pack_toolbox(folder: str, file: io.BufferedRandom) -> None:
-    def readable(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(mode=0o755 if member.mode & 0o100 else 0o644, uid=0, gid=0, deep=False)
-
+def _pack_toolbox(folder: Path, file: io.BufferedRandom) -> None:
     with tarfile.open(fileobj=file, mode="w") as archive:
-        archive.add(folder, ".", filter=readable)
+        add_to(archive, folder, ".")
         archive.addfile(tarfile.TarInfo(".complete"))  # last, so that a copy that was cut short is made again
     file.seek(0)

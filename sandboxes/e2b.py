@@ -25,7 +25,7 @@ from .folder import cache_folder
 from .image_config import ImageConfig, assignments, dockerfile, expand, image_config, instructions
 from .network import Network
 from .tethered import Tethered, tethered_command
-from .toolbox import PYTHON, PYTHON_PROBE, Toolbox
+from .toolbox import PYTHON, PYTHON_PROBE, Toolbox, add_to
 
 if TYPE_CHECKING:
     from e2b import AsyncCommandInputHandle, AsyncSandbox, SandboxNetworkUpdate, TemplateClass
@@ -403,16 +403,12 @@ def _toolbox_template(base: str, boxes: Sequence[Toolbox], scratch: Path) -> "Te
     """Each toolbox travels as an archive, which keeps its links and modes."""
     import e2b
 
-    def readable(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        mode = 0o755 if member.mode & 0o100 else 0o644
-        return member.replace(mode=mode, uid=0, gid=0, uname="root", gname="root", deep=False)
-
     template = e2b.AsyncTemplate(file_context_path=scratch).from_template(base).set_user("root")
     for box in boxes:
         name = f"{box.name}.tar.gz"
         # With no time in it, the same toolbox is the same file, which E2B's cache knows.
         with gzip.GzipFile(scratch / name, "w", 1, mtime=0) as file, tarfile.open(fileobj=file, mode="w") as archive:
-            archive.add(box.folder("x64"), box.mount, filter=readable)
+            add_to(archive, box.folder("x64"), box.mount)
         template.copy(name, f"/opt/{name}", gzip=False).run_cmd(f"tar -xzf /opt/{name} -C / && rm /opt/{name}")
     if PYTHON in boxes:  # fail now, and not in every trial
         lack = "the image has no python3, and the portable one needs glibc; add python3"

@@ -62,10 +62,9 @@ class Folder:
     def starts(self) -> dict[str, bytes]:
         """The start of each file, to search in."""
         found = {}
-        for name in filter(lambda name: name not in self.links and not name.endswith("/"), self.names):
-            if (self.path / name).is_file():
-                with (self.path / name).open("rb") as file:
-                    found[name] = file.read(2**18)
+        for name in (name for name in self.names if (self.path / name).is_file()):
+            with (self.path / name).open("rb") as file:
+                found[name] = file.read(2**20)
         return found
 
     def members(self) -> Members | None:

@@ -21,7 +21,7 @@ from .folder import cache_folder
 from .image_config import dockerfile, image_config, instructions
 from .network import Network
 from .tethered import Tethered, tethered_command
-from .toolbox import PYTHON, PYTHON_PROBE, Toolbox
+from .toolbox import PYTHON, PYTHON_PROBE, Toolbox, add_to
 
 if TYPE_CHECKING:
     import modal
@@ -393,14 +393,7 @@ async def _with_toolbox(image: "modal.Image", box: Toolbox) -> "modal.Image":
 
 
 def _pack(folder: Path, tar: Path) -> None:
-    """The same bytes on every launcher, so that Modal has the layer already."""
-
-    def plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        mtime = int(member.mtime) if member.name.endswith(".py") else 0  # compiled modules record their source's
-        mode = 0o755 if member.mode & 0o100 else 0o644
-        return member.replace(mode=mode, mtime=mtime, uid=0, gid=0, uname="", gname="", deep=False)
-
     with tempfile.TemporaryDirectory(dir=tar.parent) as scratch:
         with tarfile.open(Path(scratch, "tar"), "w") as archive:
-            archive.add(folder, ".", filter=plain)
+            add_to(archive, folder, ".")
         Path(scratch, "tar").replace(tar)

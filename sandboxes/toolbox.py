@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import platform
 import re
+import tarfile
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,6 +69,17 @@ class Toolbox:
             await asyncio.to_thread(downloads.unpack_npm, self.npm.replace("{arch}", arch), folder)
         if self.url:
             await asyncio.to_thread(downloads.unpack_url, self.url.replace("{arch}", arch), folder)
+
+
+def add_to(archive: tarfile.TarFile, folder: Path, name: str) -> None:
+    """Add a toolbox for every user to read. The bytes are the same on every launcher, for the clouds' caches."""
+
+    def plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        mtime = int(member.mtime) if member.name.endswith(".py") else 0  # compiled modules record their source's
+        mode = 0o755 if member.mode & 0o100 else 0o644
+        return member.replace(mode=mode, mtime=mtime, uid=0, gid=0, uname="", gname="", deep=False)
+
+    archive.add(folder, name, filter=plain)
 
 
 def cached_versions(name: str) -> list[str]:

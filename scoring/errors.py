@@ -1,7 +1,7 @@
 """The error for anything that the user has to put right."""
 
 import difflib
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 
 class InputError(Exception):
@@ -18,15 +18,3 @@ def suggest(name: object, valid: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(str(name), names, n=1, cutoff=0.55):
         return f"did you mean {nearest[0]!r}?"
     return "choose from " + (", ".join(names[:25]) or "(none)") + (", ..." if len(names) > 25 else "")
-
-
-def said_once(lines: Iterable[str], tasks: Container[str]) -> list[str]:
-    """Without repeats, and with those that start `TASK: ` and differ only in the task as one."""
-    groups: dict[str, dict[str, None]] = {}
-    for line in lines:
-        task, _, rest = line.partition(": ")
-        groups.setdefault(rest if task in tasks else line, {}).update({task: None} if task in tasks else {})
-    return [
-        f"{', '.join(list(names)[:3])}{f' and {len(names) - 3:,} more' * (len(names) > 3)}: {text}" if names else text
-        for text, names in groups.items()
-    ]

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from .checks import REWARD
-from .errors import InputError, said_once, suggest
+from .errors import InputError, suggest
 from .outcomes import KEPT, Status
 from .results import Location, Results
 from .samples import arm_name, equal_to, metric_names, scores_of
 from .sequential import standing
 from .shard import charge, total
 from .tables import TOKENS, UPTAKE, Row
+from .wording import said_once
 
 PROOF = "proof.json"
 NOT_RUN = "not run yet"

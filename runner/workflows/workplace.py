@@ -18,6 +18,7 @@ from ...scoring.tables import Row
 from ...scoring.transcript import Event
 from .. import browser
 from ..attempt import Attempt
+from ..cell import working_seconds
 from ..check import Check
 from ..conversation import Allotment, Conversation, converse
 from ..ending import Ending
@@ -78,7 +79,7 @@ class Workplace:
         trial = self._trial
         self._earlier_sessions, trial.attempt.calls = len(trial.sessions), {} if step.reads_agent_logs else None
         trial.attempt.step, self.instruction = step, step.instruction
-        trial.allotment.deadline = trial.allotment.seconds + self._cell.seconds_for(step)
+        trial.allotment.deadline = trial.allotment.seconds + working_seconds(step, self._cell.settings)
         async with contextlib.AsyncExitStack() as self._stack:
             yield
         await self.sandbox.set_network(None)

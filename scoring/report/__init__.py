@@ -11,10 +11,11 @@ from ..files import Files
 from ..gate import Gate, decide
 from ..results import Location, Results
 from ..summary import Summary, summarize
+from ..wording import plural
 from .answers import answer
 from .cells import arm_name, cell_data, read_figures, varying_axes
 from .detail import gather
-from .page import plural, render
+from .page import render
 
 __all__ = ["report"]
 

@@ -12,8 +12,9 @@ from ..figures import Figure, figures
 from ..noise import noise
 from ..results import Results
 from ..tables import Row
+from ..wording import plural
 from .detail import HIDDEN
-from .page import number, plural, usd
+from .page import number, usd
 
 Namer = Callable[[Row], str]
 """An arm's name, from its labels."""

@@ -5,24 +5,21 @@ import hashlib
 from importlib import resources
 from typing import Any
 
+import jinja2
+
+from ..wording import plural
+from ..wording import usd as dollars
+
 
 def usd(amount: float | None) -> str:
-    if amount is None:
-        return "unknown"
-    return "<$0.0001" if 0 < amount < 0.0001 else f"${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
+    return dollars(amount, "unknown")
 
 
 def number(value: float | None) -> str:
     return "–" if value is None else f"{value:,.2f}"
 
 
-def plural(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
-
-
 def render(**content: Any) -> str:
-    import jinja2  # here, since every command imports this package
-
     own = resources.files(__package__ or "")
     plotly = resources.files("plotly") / "package_data" / "plotly.min.js"
     scripts = {name: (own / f"{name}.js").read_text("utf-8") for name in ("tables", "detail", "charts")}

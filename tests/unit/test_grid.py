@@ -7,10 +7,11 @@ import sys
 
 import pytest
 from quadrat.cli.grid import print_reduction
-from quadrat.cli.text import count, duration, figure, plain, usd
+from quadrat.cli.text import count, duration, figure, plain
 from quadrat.cli.trial import print_trial
 from quadrat.scoring import Event, reduce, transcript
 from quadrat.scoring.store import Store
+from quadrat.scoring.wording import usd
 from unit.test_store import begin, cell, finish, start
 
 HOSTILE = "=1+1 [red]a|b <img src=x> :smile:\x1b]0;title\x07\x1b[2J\n# c"
