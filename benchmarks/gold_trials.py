@@ -40,7 +40,7 @@ def many(options, scratch: Path) -> Iterator[Row]:
         rivals.append(
             options.inspect.run(scratch / "d", few, IMAGE, "none", prompt=PROMPT, solution=SOLUTION, test=TEST)
         )
-    best = max(rivals, key=lambda each: each.rate, default=None)
+    best = max(rivals, key=lambda each: each.rate) if len(rivals) == 2 else None
     yield Row.beside(f"{few:,} gold trials on Docker", on_docker, best, 8)
     yield Row.beside("the floor: the engine alone", asyncio.run(with_no_runner(few)), best, None)
     yield Row.beside(f"{lots:,} gold trials on local", on_local, best, 40)

@@ -1,4 +1,4 @@
-"""Time Quadrat beside Harbor, Inspect AI and tar, whole process and on one engine, and print a table of the targets."""
+"""Time Quadrat beside Harbor, Inspect AI and tar on one engine, and print a table of the targets."""
 
 import argparse
 from pathlib import Path

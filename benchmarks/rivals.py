@@ -54,6 +54,7 @@ class Rival:
             if not path.exists():
                 sys.exit(f"{path} is missing; see docs/performance.md")
         version = f"import importlib.metadata as m; print(m.version({self.package!r}))"
+        output_of(self.bin / self.program, "--help")  # so that its code is compiled and in memory
         self.name = f"{self.title} {output_of(self.bin / 'python', '-c', version)}"
 
     def _timed(self, folder: Path, arguments: list[object], env: Mapping[str, str]) -> float:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
 
+import duckdb
 import psutil
 import uvloop
 from quadrat.runner.task import load_task
@@ -81,7 +82,7 @@ def with_tar(files: int, scratch: Path) -> float:
 
 
 def peak_megabytes(files: int, folder: Path) -> float:
-    """Of the launcher and all its processes, while a trial is archived, stored and restored for a check."""
+    """Of the launcher and Ray, without the sandboxes, while a trial is archived, stored and restored for a check."""
     task_in(folder, NAMED + OFFLINE + 'workdir = "/app"')
     check = f"import glob\ndef check(trial):\n    return len(glob.glob('/app/*/*')) == {files}\n"
     own = {"solution/solve.sh": "#!/usr/bin/python3\n" + FILL.format(files=files), "all.py": check}
@@ -94,4 +95,5 @@ def peak_megabytes(files: int, folder: Path) -> float:
                 sizes = (each.memory_info() for each in (run, *run.children(recursive=True)))
                 peak = max(peak, sum(each.rss - each.shared for each in sizes))
             time.sleep(0.1)
-    return peak / 2**20 if not run.returncode else sys.exit(f"quadrat run exited with {run.returncode}")
+    restored = duckdb.sql(f"SELECT value FROM '{folder}/results/*/scores/*.parquet' WHERE metric = 'all'").fetchall()
+    return peak / 2**20 if restored == [(1,)] else sys.exit("the run did not restore the workspace")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+import sys
 from argparse import Namespace
 from collections import defaultdict
 from typing import TYPE_CHECKING
@@ -87,11 +88,14 @@ def _run(matrix: "Location", options: "Options") -> int:
     from .grid import print_reduction
     from .progress import watching
 
+    said: list[str] = []
     with watching() as watcher:
-        outcome = run(matrix, options, watcher)
-    print_reduction(outcome.out)
+        outcome = run(
+            matrix, options, dataclasses.replace(watcher, say=lambda line: said.append(line) or trouble(line))
+        )
+    print_reduction(outcome.out, said=said if sys.stdout.isatty() and sys.stderr.isatty() else ())
     folder = shlex.quote(outcome.out)
-    trouble(f"Results are in {folder}. To see one trial: quadrat show {folder} CELL/N")
+    trouble(f"Results are in {folder}. Next: quadrat report {folder}, or for one trial: quadrat show {folder} CELL/N")
     return _exit_code(outcome)
 
 
@@ -167,7 +171,7 @@ def compare(arguments: Namespace) -> None:
     from ..scoring import compare
     from .compare import print_comparison
 
-    against, baseline = arguments.against or arguments.other, dict(arguments.baseline)
+    against, baseline = arguments.against, dict(arguments.baseline)
     found = compare(arguments.folder, against, baseline, arguments.metric, arguments.margin, arguments.generalize)
     print_comparison(found, arguments.format)
 

@@ -5,7 +5,7 @@ import json
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from rich.cells import cell_len
 from rich.table import Table
@@ -28,11 +28,12 @@ REASONS_SHOWN = 10
 CELLS_SHOWN = 6
 
 
-def print_reduction(location: Location, format: str = "table", metric: str = REWARD) -> None:
-    """Print one metric as a grid, or with `json` and `csv` every row of cells.parquet."""
+def print_reduction(location: Location, format: str = "table", metric: str = REWARD, said: Container[str] = ()) -> None:
+    """Print one metric as a grid, or with `json` and `csv` every row of cells.parquet. Notes in `said` are left out."""
     if format not in FORMATS:
         raise InputError(f"there is no format {format!r}; {suggest(format, FORMATS)}")
     summary = summarize(location, metric)
+    summary.notes[:] = [note for note in summary.notes if f"Note: {note}" not in said]
     if format == "table":
         _print_table(summary)
     elif format == "markdown":

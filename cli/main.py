@@ -129,7 +129,6 @@ def parser() -> argparse.ArgumentParser:
     add = reduce.add_argument
     add("-k", metavar="K", type=_positive, help="with --by, for pass@k and pass^k (default: the fewest trials)")
     add = command("compare", "judge each arm against the baseline, or against another run", analysis).add_argument
-    add("other", metavar="OTHER", nargs="?", help="the same as --against")
     add("--against", metavar="DIR", help="compare each arm with itself in this results folder")
     add("--baseline", metavar="AXIS=VALUE", type=_label, action="append", default=[], help="default: the matrix's")
     add("--margin", type=float, default=0.05, help="the largest lift that counts as equivalent (default: 0.05)")
@@ -166,8 +165,10 @@ def _without_pandas() -> None:
                 raise ImportError
 
     sys.meta_path.insert(0, Absent())  # pyright: ignore
-    pyarrow.array([])
-    del sys.meta_path[0]
+    try:
+        pyarrow.array([])
+    finally:
+        del sys.meta_path[0]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

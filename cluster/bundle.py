@@ -3,7 +3,6 @@
 import dataclasses
 import io
 import os
-import tarfile
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from ..runner.sources import is_git
 from ..runner.task_sources import PARTS, find_tasks
 from ..runner.units import listed
 from ..sandboxes.folder import LITTER
+from ..sandboxes.tar import tarfile
 from ..scoring.errors import InputError
 
 MAX_BYTES = 500 * 2**20

@@ -12,11 +12,11 @@ import os
 import signal
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from collections.abc import Sequence
 
+from ..sandboxes.tar import tarfile
 from ..scoring.errors import InputError
 from ..scoring.files import Files
 from .launcher_process import find_launcher

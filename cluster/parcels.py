@@ -1,7 +1,6 @@
 """Files that nodes get from the launcher's cache: a folder's snapshot or a toolbox, named by its hash."""
 
 import asyncio
-import tarfile
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import IO
 from filelock import AsyncFileLock, FileLock
 
 from ..sandboxes.folder import cache_folder
+from ..sandboxes.tar import tarfile
 
 
 def name_of(cached: Path) -> str:

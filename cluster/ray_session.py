@@ -28,14 +28,16 @@ PRIVATE = {
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_worker_niceness": "0",  # local sandboxes inherit it
+    "RAY_JOB_CONFIG_JSON_ENV_VAR": None,  # these two would give it a runtime environment, for which it has no agent
+    "RAY_RUNTIME_ENV_HOOK": None,
 }
 _TOKEN = secrets.token_hex(32)  # one for the life of the process, since Ray keeps the first that it reads
 
 
 @contextlib.contextmanager
-def _variables(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
+def _variables(values: Mapping[str, str | None]) -> Iterator[None]:
+    before = {name: os.environ.pop(name) for name in values if name in os.environ}
+    os.environ.update({name: value for name, value in values.items() if value is not None})
     try:
         yield
     finally:

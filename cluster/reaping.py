@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import getpass
 import os
 import socket
 from collections.abc import Callable, Collection, Mapping
@@ -27,7 +26,7 @@ SWEEP_SECONDS = 60
 def _machine() -> str:
     """The same only where process ids mean the same, and for the same user."""
     namespace = os.readlink("/proc/self/ns/pid") if os.path.exists("/proc/self/ns/pid") else ""
-    return fingerprint([socket.gethostname(), namespace, getpass.getuser()])
+    return fingerprint([socket.gethostname(), namespace, os.getuid()])
 
 
 def _process(pid: int) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ..sandboxes import Image, SandboxError, Spec, Unavailable
 from ..sandboxes.backend import Backends
+from ..sandboxes.folder import cache_folder
 from ..sandboxes.toolbox import cached_versions
 from ..scoring.errors import InputError
 from ..scoring.results import Location
@@ -35,6 +36,10 @@ def prepare(matrix: Location, options: Options | None = None, say: Callable[[str
 
 async def prepare_images(plan: Plan, say: Callable[[str], None], opened: Backends) -> Prepared:
     """Also completes the plan, since a named image's id is part of a cell's, and is known only once it is here."""
+    try:
+        cache_folder("folders")
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}; set XDG_CACHE_HOME to a folder for the cache") from None
     turns = asyncio.Semaphore(BUILDS_AT_ONCE)
 
     def specs(cell: Cell) -> dict[str, Spec]:

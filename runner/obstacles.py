@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from ..sandboxes.backend import MAIN
 from .cell import Cell
-from .gateway.prices import has_price
+from .gateway.prices import has_price, priced_like
 from .gateway.providers import Route
 from .harnesses import Agent
 from .variables import EMBEDDED, SECRET_NAME, references
@@ -74,7 +74,7 @@ def _has_key(route: Route) -> bool:
 
 
 def _unset(route: Route) -> str:
-    return f"{route.key_env} is not set; export it, or put it in .env beside the matrix"
+    return f"{route.key_env} is not set; export it, or put it in .env beside the matrix; --rehearse needs no key"
 
 
 def _of_agent(agent: Agent, budget: float | None, network: str) -> Iterator[str]:
@@ -94,7 +94,7 @@ def _of_agent(agent: Agent, budget: float | None, network: str) -> Iterator[str]
         if network == "none":
             yield f"{name} needs a sandbox with a network"
     elif (budget is not None or limits.cost_usd is not None) and not has_price(route):
-        yield f"{route.model} has no price, so dollars cannot limit it; {_price_remedy(route.model)}"
+        yield f"{route.model} has no price, so dollars cannot limit it; {_price_remedy(route)}"
 
 
 def remarks(cell: Cell) -> Iterator[str]:
@@ -103,7 +103,7 @@ def remarks(cell: Cell) -> Iterator[str]:
         yield "the models are scripted: their work and their dollars are make-believe, and nothing is billed"
     for route in routes:
         if not has_price(route):
-            yield f"{route.model} has no price, so its cost is unknown; {_price_remedy(route.model)}"
+            yield f"{route.model} has no price, so its cost is unknown; {_price_remedy(route)}"
     yield from (f"{agent.harness}'s usage is self-reported, not metered" for agent in cell.agents if agent.kind.own_key)
     if cell.rate:
         yield f"the cost of {cell.backend} sandboxes is an estimate, from their size and time"
@@ -135,5 +135,6 @@ def _on_task(cell: Cell) -> Iterator[str]:
             yield f"it does not get this machine's {name}, since that is not under `host_variables`"
 
 
-def _price_remedy(model: str) -> str:
-    return f"add `prices: {{{model}: {{input: ..., output: ...}}}}`"
+def _price_remedy(route: Route) -> str:
+    typo = "".join(f"did you mean {route.provider}/{name}? If not, " for name in priced_like(route))
+    return f"{typo}add `prices: {{{route.model}: {{input: ..., output: ...}}}}`"

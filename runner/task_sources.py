@@ -101,8 +101,9 @@ def _task_folders(root: str) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
 
 def _stamps(entries: Sequence[os.DirEntry[str]], is_top: bool) -> Iterator[tuple[int, str, int, int, int]]:
     for entry in entries:
-        if entry.is_symlink():
-            yield entry.stat(follow_symlinks=False).st_ctime_ns, entry.name, 0, 0, 0
+        if entry.is_symlink():  # what is behind a link to a folder is not followed, so it never counts as settled
+            is_opaque = entry.is_dir() and not is_top
+            yield 2**63 if is_opaque else entry.stat(follow_symlinks=False).st_ctime_ns, entry.name, 0, 0, 0
         if entry.is_dir(follow_symlinks=is_top):
             yield 0, entry.path, 0, 0, 0
             yield from _stamps([each for each in _entries(entry.path) if each.name not in folder.LITTER], False)
@@ -113,7 +114,7 @@ def _stamps(entries: Sequence[os.DirEntry[str]], is_top: bool) -> Iterator[tuple
 
 class _Cache:
     def __init__(self, *key: str) -> None:
-        self._path = folder.cache_folder("tasks") / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+        self._path = folder.cache_home() / "tasks" / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
         code = (*Path(__file__).parent.glob("*.py"), *Path(folder.__file__).parent.glob("*.py"))
         self._version = pydantic.VERSION, max(path.stat().st_ctime_ns for path in code)
         self._settled, self._is_changed = time.time_ns() - SETTLED_SECONDS * 10**9, False
@@ -133,6 +134,6 @@ class _Cache:
 
     def close(self) -> None:
         if self._is_changed:
-            with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=self._path.parent) as scratch:
+            with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder.cache_folder("tasks")) as scratch:
                 Path(scratch, "new").write_bytes(pickle.dumps(self._version) + pickle.dumps(self._known))
                 Path(scratch, "new").replace(self._path)

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-import tarfile
 import tempfile
 from collections.abc import Mapping
 from ipaddress import IPv4Network
@@ -23,6 +22,7 @@ from .docker_engine import Container, engine_errors, limits, remove, root_config
 from .docker_stack import VOLUME, Stack, remove_volume
 from .errors import SandboxError, Unavailable
 from .folder import cache_folder
+from .tar import tarfile
 from .toolbox import PYTHON, PYTHON_PROBE, Toolbox, add_to, architecture
 
 

@@ -3,13 +3,13 @@
 import json
 import shutil
 import subprocess
-import tarfile
 import tempfile
 import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 
 from .errors import Unavailable
+from .tar import tarfile
 
 
 async def install_conda(packages: Sequence[str], folder: Path, arch: str, mount: str) -> None:

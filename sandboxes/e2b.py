@@ -8,7 +8,6 @@ import json
 import math
 import os
 import re
-import tarfile
 import tempfile
 import time
 import uuid
@@ -24,6 +23,7 @@ from .errors import Full, OutOfMemory, Refused, SandboxError, Unavailable
 from .folder import cache_folder
 from .image_config import ImageConfig, assignments, dockerfile, expand, image_config, instructions
 from .network import Network
+from .tar import tarfile
 from .tethered import Tethered, tethered_command
 from .toolbox import PYTHON, PYTHON_PROBE, Toolbox, add_to
 

@@ -4,7 +4,6 @@ import errno
 import functools
 import hashlib
 import os
-import tarfile
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ from pathlib import Path
 import platformdirs
 from pathspec import GitIgnoreSpec
 
+from .tar import tarfile
+
 LITTER = {"__pycache__", ".DS_Store", ".pytest_cache"}  # comes and goes without the user's doing
 MAX_BYTES, MAX_FILES = 20 * 2**30, 1_000_000
 Members = list[tuple[str, int, int, bytes | None]]
@@ -20,8 +21,12 @@ Members = list[tuple[str, int, int, bytes | None]]
 Ignore = Callable[[str], bool]
 
 
+def cache_home() -> Path:
+    return platformdirs.user_cache_path("quadrat")
+
+
 def cache_folder(name: str) -> Path:
-    path = platformdirs.user_cache_path("quadrat") / name
+    path = cache_home() / name
     path.mkdir(parents=True, exist_ok=True)
     return path
 

@@ -163,8 +163,8 @@ def execute(argv: list[str], env: dict[str, str], cwd: str, user: str | None, sh
         os.setgid(gid)
         os.setuid(uid)
     os.chdir(cwd)
-    is_script = argv[:2] == ["bash", "-c"] and len(argv) == 3 and argv[2] in ("/solution/solve.sh", "/tests/test.sh")
-    if is_script and read(argv[2], 12) == b"+#!/bin/bash\n" and "BASH_ENV" not in env:
+    is_script = argv[:2] == ["bash", "-c"] and argv[-1].startswith("/") and os.access(argv[-1], os.X_OK)
+    if is_script and len(argv) == 3 and read(argv[2], 12) == b"+#!/bin/bash\n" and "BASH_ENV" not in env:
         argv = argv[2:]  # one bash is enough
     os.execvpe(argv[0], argv, {"HOME": home, **env})
 
@@ -359,11 +359,13 @@ def place(path: str, members: list[tuple[str, int, int, bytes | None]]) -> None:
     """Unpack a few small files and folders as root, which takes no process."""
     make_folders(path, None)
     for name, mode, changed, data in members:
-        target = os.path.join(path, name)
+        target = os.path.normpath(os.path.join(path, name))
+        is_folder = os.path.isdir(target) and not os.path.islink(target)
+        if os.path.lexists(target) and not (is_folder and data is None):  # as tar does, which spares a folder's content
+            (os.rmdir if is_folder else os.unlink)(target)
         if data is None:
             make_folders(target, None)
         else:
-            remove(target)
             write(target, data, None)
             os.utime(target, (changed, changed))
         os.chmod(target, mode)

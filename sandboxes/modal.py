@@ -7,7 +7,6 @@ import json
 import math
 import os
 import re
-import tarfile
 import tempfile
 import tomllib
 import uuid
@@ -20,6 +19,7 @@ from .errors import Full, OutOfMemory, Refused, SandboxError, Unavailable
 from .folder import cache_folder
 from .image_config import dockerfile, image_config, instructions
 from .network import Network
+from .tar import tarfile
 from .tethered import Tethered, tethered_command
 from .toolbox import PYTHON, PYTHON_PROBE, Toolbox, add_to
 

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import platform
 import re
-import tarfile
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,8 @@ from filelock import AsyncFileLock
 
 from . import downloads
 from .errors import Unavailable
-from .folder import cache_folder
+from .folder import cache_folder, cache_home
+from .tar import tarfile
 
 Architecture = Literal["x64", "arm64"]
 
@@ -84,7 +84,7 @@ def add_to(archive: tarfile.TarFile, folder: Path, name: str) -> None:
 
 def cached_versions(name: str) -> list[str]:
     """The versions of a toolbox that this machine has, newest last."""
-    folders = (path for path in cache_folder("toolboxes").glob(f"{name}_*") if path.is_dir())
+    folders = (path for path in (cache_home() / "toolboxes").glob(f"{name}_*") if path.is_dir())
     return sorted({path.name.split("_")[-3] for path in folders}, key=lambda v: [*map(int, re.findall(r"\d+", v))])
 
 

@@ -3,6 +3,7 @@ from .comparison import Comparison as Comparison
 from .comparison import compare as compare
 from .composites import Composite as Composite
 from .composites import composite as composite
+from .errors import Incomplete as Incomplete
 from .errors import InputError as InputError
 from .exclusion import exclude as exclude
 from .exclusion import include as include

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -22,7 +23,7 @@ class Results:
         self.files = Files(location)
         self.catalog = Catalog.read(self.files)
         if not self.catalog.runs and not missing_ok:
-            raise InputError(f"{self.files.location}: no Quadrat results there; give the folder that `run` wrote to")
+            raise InputError(f"{self.files.location}: no Quadrat results there; {_hint(self.files)}")
         self.warning: str | None = None
         """Why tables that may be stale could not be repaired."""
         if self.catalog.runs and repair:
@@ -56,6 +57,12 @@ class Results:
         """One attempt's rows, from the one file that can hold them."""
         rows = self.files.read_table(f"{name}/{shard_of(attempt_id)}.parquet").to_pylist()
         return [row for row in rows if row["attempt_id"] == attempt_id]
+
+
+def _hint(files: Files) -> str:
+    here = Path(files.location).parent if os.path.isfile(files.location) else Path(files.location)
+    near = [path.parent for below in ("*", "results/*", "*/results/*") for path in here.glob(f"{below}/cells.parquet")]
+    return "give the folder that `run` wrote to" + f", such as {', '.join(map(str, near[:3]))}" * bool(near)
 
 
 def reduce(location: Location) -> pa.Table:

@@ -55,6 +55,17 @@ def test_steps_give_harbors_rewards(project):
     ]
 
 
+@pytest.mark.parametrize("size", [1, 200_000])
+def test_a_steps_files_do_not_replace_a_folder_of_the_workers(project, size):
+    stepped(project, one__solution__solve="touch one; mkdir -p notes/kept")
+    project.write("tasks/steps/steps/two/workdir/notes", "x" * size)
+    project.matrix()
+    project.run()
+    assert project.sql("select status, cause like 'the step two could not start%' from attempts") == [
+        ("finished", True)
+    ]
+
+
 def test_a_changed_or_broken_step_is_graded_again_on_the_work_as_it_stood(project):
     stepped(project, one__tests__test="true")
     project.matrix()

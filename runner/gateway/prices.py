@@ -1,6 +1,7 @@
 """What a request cost, and the most that it can cost. The user's prices come before the catalogue's."""
 
 import asyncio
+import difflib
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache, lru_cache
@@ -18,6 +19,13 @@ if TYPE_CHECKING:
 def has_price(route: Route) -> bool:
     """This may load the catalogue, which blocks for a second."""
     return route.model in route.prices or _listed(route, route.name) is not None
+
+
+def priced_like(route: Route) -> list[str]:
+    """The listed model whose name is nearly the route's, if there is one."""
+    providers = _catalogue()[0].providers if route.provider != SCRIPTED else ()
+    names = [model.id for each in providers if each.id == route.provider for model in each.models]
+    return difflib.get_close_matches(route.name, names, n=1, cutoff=0.85)
 
 
 def context_window(route: Route, name: str = "") -> int | None:

@@ -133,6 +133,17 @@ def test_a_task_is_read_again_only_once_it_has_changed(project, monkeypatch):
     assert project.plan().cells[0].id != before.id
 
 
+def test_a_change_behind_a_linked_folder_is_seen(project, monkeypatch):
+    files = {"steps/one/instruction.md": "Do.", "shared/test.sh": "true"}
+    project.task(toml='[[steps]]\nname = "one"', files=files)
+    (project.root / "tasks/answer/steps/one/tests").symlink_to("../../shared")
+    project.matrix()
+    monkeypatch.setattr(task_sources, "SETTLED_SECONDS", -1)
+    before = project.plan().cells[0].rules
+    project.write("tasks/answer/shared/test.sh", "false")
+    assert project.plan().cells[0].rules != before
+
+
 def test_a_glob_finds_no_task_inside_a_task(project):
     project.task("fix-app", toml='[[steps]]\nname = "fix-one"', files={"steps/fix-one/instruction.md": "Fix."})
     project.matrix(tasks="tasks/**/fix-*")
