@@ -21,9 +21,10 @@ def print_plan(plan: Plan) -> None:
         expected, unknown = expected + (cost or 0), unknown + (0 if costs else left)
         to_grade, again = to_grade + len(grading := plan.grading_costs(cell)), sum(grading)
         low, expected, high, cost = low + again, expected + again, high + again, None if cost is None else cost + again
-        counts = str(cell.trials), str(cell.trials - left), usd(cost)
-        rows.append([cell.id[:6], cell.task.name, *cell.labels.values(), cell.backend, *counts])
-    print(*aligned(rows[: MAX_ROWS + 1]), sep="\n")
+        if len(rows) <= MAX_ROWS:
+            counts = str(cell.trials), str(cell.trials - left), usd(cost)
+            rows.append([cell.id[:6], cell.task.name, *cell.labels.values(), cell.backend, *counts])
+    print(*aligned(rows), sep="\n")
     if len(cells) > MAX_ROWS:
         print(f"... and {plural(len(cells) - MAX_ROWS, 'more cell')}")
     total, reused = sum(cell.trials for cell in cells), sum(map(plan.reused, cells))

@@ -166,7 +166,7 @@ class Check(Model):
 
     @property
     def kind(self) -> str:
-        return next((kind for kind in KINDS if getattr(self, kind, None)), TESTS)
+        return next(filter(vars(self).get, KINDS), TESTS)
 
     @property
     def script(self) -> Script | None:

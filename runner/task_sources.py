@@ -112,6 +112,10 @@ def _stamps(entries: Sequence[os.DirEntry[str]], is_top: bool) -> Iterator[tuple
             yield status.st_ctime_ns, entry.path, status.st_mtime_ns, status.st_size, status.st_ino
 
 
+class _Pickler(pickle.Pickler):
+    dispatch_table = {type(Path()): lambda path: (Path, (str(path),))}  # quicker to load than a path's parts
+
+
 class _Cache:
     def __init__(self, *key: str) -> None:
         self._path = folder.cache_home() / "tasks" / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
@@ -135,5 +139,7 @@ class _Cache:
     def close(self) -> None:
         if self._is_changed:
             with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder.cache_folder("tasks")) as scratch:
-                Path(scratch, "new").write_bytes(pickle.dumps(self._version) + pickle.dumps(self._known))
+                with Path(scratch, "new").open("wb") as file:
+                    pickle.dump(self._version, file)
+                    _Pickler(file).dump(self._known)
                 Path(scratch, "new").replace(self._path)

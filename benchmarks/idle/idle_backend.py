@@ -4,7 +4,7 @@ import asyncio
 import marshal
 import os
 
-from quadrat.sandboxes.backend import Backend, Image
+from quadrat.sandboxes.backend import Backend, Image, Lease
 from quadrat.sandboxes.guest import DATA, DONE, EXIT, HEADER, OPEN, PING
 
 SUCCESS = EXIT.pack(0, False)
@@ -13,7 +13,7 @@ ANSWERS = {"clock": b"0", "home": b"/root", "listen": b"1"} | dict.fromkeys(
 )
 
 
-class IdleLease:
+class IdleLease(Lease):
     def __init__(self):
         self._replies, self._sent, self._has_source = asyncio.Queue(), 0, False
 
@@ -43,13 +43,10 @@ class IdleLease:
 
 
 class Idle(Backend):
-    default_network = "none"
+    default_network, usd_per_hour = "none", (0, 0)
 
     async def probe(self):
         return "nothing"
-
-    def rate(self, spec):
-        return 0.0
 
     async def find(self, spec):
         return "idle"

@@ -45,7 +45,7 @@ class Agent:
 
     @property
     def kind(self) -> type["Harness"]:
-        return harnesses()[self.harness].load()
+        return _loaded(self.harness)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -155,3 +155,8 @@ def harnesses() -> dict[str, EntryPoint]:
     group = "quadrat.harnesses"
     outside = {point.name: point for point in entry_points(group=group)}
     return outside | {name: EntryPoint(name, f"{__package__}.{target}", group) for name, target in BUILT_IN.items()}
+
+
+@functools.cache
+def _loaded(name: str) -> type[Harness]:
+    return harnesses()[name].load()
