@@ -56,7 +56,8 @@ def plan(arguments: Namespace) -> None:
     from ..runner import plan
     from .plan import print_plan
 
-    print_plan(plan(arguments.matrix, _options(arguments)))
+    print_plan(made := plan(arguments.matrix, _options(arguments)))
+    vars(made)["cycle"] = made  # so that it is not freed object by object, which for a large one takes half a second
 
 
 def prepare(arguments: Namespace) -> int:
