@@ -16,7 +16,7 @@ from ..sandboxes.folder import build_context
 from ..sandboxes.toolbox import architecture
 from ..scoring.catalog import fingerprint
 from .compose_file import ComposeFile, ComposeService, Volume
-from .documents import Map, Placed, Seq, Text, error_at, key_of, read_text, read_yaml, validate
+from .documents import Map, Seq, Text, error_at, key_of, read_text, read_yaml, validate
 from .task import Environment, scan_within, within
 from .variables import Variables, fill
 
@@ -138,7 +138,7 @@ class _Reader:
             spec=self._spec(given),
             config={} if name == MAIN else given.config(env),
             host_config=given.host_config(is_main=name == MAIN),
-            mounts=tuple(filter(None, (self._mount(name, volume, place) for volume in given.volumes))),
+            mounts=tuple(filter(None, (self._mount(name, volume) for volume in given.volumes))),
             depends_on=given.conditions,
             networks=networks,
             is_internal=all(self.file.is_internal(network) for network in networks),
@@ -182,7 +182,7 @@ class _Reader:
             context=context, build={key: each for key, each in own.items() if each and each != "Dockerfile"}, **size
         )
 
-    def _mount(self, service: str, volume: Volume, place: Placed | str) -> Mount | None:
+    def _mount(self, service: str, volume: Volume) -> Mount | None:
         source, target = volume.source, volume.target
         if service == MAIN and source == target and target in LOGS.values():  # every sandbox has these
             return None

@@ -31,11 +31,10 @@ def obstacles(cell: Cell, budget: float | None, grading_only: bool) -> Iterator[
 
 def _of_task(cell: Cell, budget: float | None) -> Iterator[str]:
     task, variables = cell.task, cell.variables
-    for name, has_default, is_for_tests in _reads(cell):
-        if not (is_for_tests and _is_replaced(name, cell)):
-            yield from filter(None, [variables.lack(name, has_default)])
-            if budget is not None and name in variables.values and name in providers_by_key(cell.settings):
-                yield f"it takes {name} into its sandbox, unmetered, so it cannot run under a budget"
+    for name, has_default in _reads(cell):
+        yield from filter(None, [variables.lack(name, has_default)])
+        if budget is not None and name in variables.values and name in providers_by_key(cell.settings):
+            yield f"it takes {name} into its sandbox, unmetered, so it cannot run under a budget"
     yield from bypasses(task, cell.settings, cell.judges)
     if task.has_history and cell.worker.route:
         yield "it starts the agent from a trajectory.json, which no harness here can load"
@@ -50,17 +49,18 @@ def _of_task(cell: Cell, budget: float | None) -> Iterator[str]:
         yield f"it collects from the service {name}, which its Compose file lacks"
 
 
-def _reads(cell: Cell) -> Iterator[tuple[str, bool, bool]]:
-    """The variables of this machine that a cell asks for: whether each has a default, and is only for the tests."""
+def _reads(cell: Cell) -> Iterator[tuple[str, bool]]:
+    """The variables of this machine that a cell asks for, and whether each has a default."""
     task = cell.task
     own = [*task.file.environment.env.values(), *[*task.file.solution.env.values()] * (cell.worker.harness == "oracle")]
     headers = [text for server in cell.worker.treatment.mcp.values() for text in server.headers.values()]
-    yield from ((*each, False) for each in (*references(own), *references(headers, EMBEDDED)))
+    yield from (*references(own), *references(headers, EMBEDDED))
     for step in task.stages:
-        yield from ((*each, True) for each in references(verifier_env(step, cell.settings).values()))
+        for_tests = references(verifier_env(step, cell.settings).values())
+        yield from ((name, has) for name, has in for_tests if not _is_replaced(name, cell))
     for site in cell.sites.values():  # Compose takes a variable that is not set for empty, which no key can be
         yield from (
-            (name, (has or not SECRET_NAME.search(name)) and name not in site.compose.required, False)
+            (name, (has or not SECRET_NAME.search(name)) and name not in site.compose.required)
             for name, has in site.compose.reads.items()
         )
 
@@ -124,9 +124,7 @@ def _on_task(cell: Cell) -> Iterator[str]:
     if cell.task.environment.has_unread_compose:
         yield "its Compose file is not read, as in Harbor, unless it is named docker-compose.yaml"
     yield from (note for site in cell.sites.values() for note in site.compose.notes)
-    for name, has_default, is_for_tests in _reads(cell):
-        if is_for_tests and _is_replaced(name, cell):
-            continue
+    for name, has_default in _reads(cell):
         if name in cell.variables.values and name in providers_by_key(cell.settings):
             yield f"it takes the real {name} into its sandbox, and calls that use it are not metered"
         elif cell.variables.marks.get(name) == f"${name}":
