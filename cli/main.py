@@ -174,6 +174,7 @@ def _without_pandas() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     arguments = parser().parse_args(words or ["--help"])
+    gc.set_threshold(50_000, 20, 20)  # by default, looking for garbage takes a fifth of the start
     from ..scoring.errors import Incomplete, InputError
     from . import commands
 

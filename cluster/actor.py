@@ -4,6 +4,7 @@ import asyncio
 import gc
 import importlib.metadata
 import os
+import time
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -24,8 +25,11 @@ from .block import Block
 from .messages import Order, Report, Terms
 from .node import Node
 from .outbox import Outbox
+from .ownership import ATTEMPT, sweep
 from .parcels import Mailbox
-from .reaping import ATTEMPT, sweep
+
+BRIEF_SECONDS = 3
+"""Attempts this short are reported a few at a time, since a report is a large part of their cost."""
 
 
 class TrialActor:
@@ -109,10 +113,11 @@ class TrialActor:
         def ended(task: asyncio.Task[None]) -> None:
             error = asyncio.CancelledError() if task.cancelled() else task.exception()
             self.outbox.report.ended[name] = explain(error) if error else None
-            self.outbox.urgent.set()
             self.running.pop(name)[1].is_closed = True
+            if time.monotonic() - began > BRIEF_SECONDS or len(self.outbox.report.ended) > len(self.running) / 2:
+                self.outbox.urgent.set()
 
-        block = Block(ask, self.terms.is_budgeted)
+        block, began = Block(ask, self.terms.is_budgeted), time.monotonic()
         self.running[name] = asyncio.create_task(self._attempt(order, block)), block
         self.running[name][0].add_done_callback(ended)
 

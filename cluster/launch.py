@@ -26,9 +26,9 @@ from .books import Books
 from .forecast import Forecast
 from .ledger import Ledger
 from .messages import Terms
+from .ownership import labels_for
 from .progress import Progress
 from .ray_session import is_connected, joined_ray, nodes, private_ray
-from .reaping import labels_for
 from .reuse import copy_trials
 from .sizing import size_up
 

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, TypeVar
 
 from ..runner.cell import Cell, Images
-from ..runner.images import PREPARE_SECONDS, image_key
 from ..runner.site import WORKER
 from ..sandboxes import Image, SandboxError, Spec
 from ..sandboxes.backend import Backends
@@ -41,9 +40,9 @@ class Node:
             toolboxes = (box.folder(architecture()) for box in (*spec.toolboxes, PYTHON))
             for cached in (*toolboxes, *(each.context.tar for each in spec.sources.values() if each.context)):
                 await self.mailbox.fetch(cached)
-            return await asyncio.wait_for(self.backends[backend].prepare(spec), spec.build_timeout + PREPARE_SECONDS)
+            return await asyncio.wait_for(self.backends[backend].prepare(spec), spec.prepare_timeout)
 
-        return await self._once(image_key(backend, spec), prepare)
+        return await self._once((backend, self.backends[backend].image_key(spec)), prepare)
 
     async def is_out(self, name: str) -> bool:
         """Ask a back end whether it still answers. One that does not is asked until it does."""

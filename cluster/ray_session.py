@@ -25,7 +25,11 @@ PRIVATE = {
     "RAY_AUTH_MODE": "token",
     "RAY_memory_monitor_refresh_ms": "0",  # or Ray would kill an actor for the memory that sandboxes use
     "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",  # these three feed a dashboard, and there is none
+    "RAY_event_stats": "0",
+    "RAY_enable_ray_event": "0",
     "RAY_enable_worker_prestart": "0",
+    "RAY_preload_python_modules": "quadrat.cluster.private_worker",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_worker_niceness": "0",  # local sandboxes inherit it
     "RAY_JOB_CONFIG_JSON_ENV_VAR": None,  # these two would give it a runtime environment, for which it has no agent

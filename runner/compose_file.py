@@ -161,9 +161,8 @@ class ComposeService(Part):
             own = {
                 key: int(getattr(probe, name) * 1e9) for key, name in times.items() if name in probe.model_fields_set
             }
-            given["Healthcheck"] = (
-                own | {"Retries": probe.retries} | ({"Test": test} if (test := probe.engine_test) else {})
-            )
+            own |= {"Retries": probe.retries} if "retries" in probe.model_fields_set else {}  # or else the image's
+            given["Healthcheck"] = own | ({"Test": test} if (test := probe.engine_test) else {})
         return {key: value for key, value in given.items() if value}
 
     def host_config(self, is_main: bool) -> dict[str, Any]:

@@ -18,8 +18,6 @@ from .planning import Plan, make_plan
 from .site import GRADING, WORKER
 
 BUILDS_AT_ONCE = 4
-PREPARE_SECONDS = 3600
-"""For pulls and downloads, on top of a task's own limit on its build."""
 Prepared = dict[str, Images | SandboxError]
 """For each cell's id, its images, or why they could not be built."""
 
@@ -45,6 +43,9 @@ async def prepare_images(plan: Plan, say: Callable[[str], None], opened: Backend
     def specs(cell: Cell) -> dict[str, Spec]:
         return {name: site.spec for name, site in cell.sites.items() if name != WORKER or not plan.grading_only}
 
+    def key(cell: Cell, spec: Spec) -> object:
+        return cell.backend, opened[cell.backend].image_key(spec)
+
     async def one(name: str, spec: Spec) -> Image | SandboxError:
         async with turns:
             try:
@@ -53,22 +54,20 @@ async def prepare_images(plan: Plan, say: Callable[[str], None], opened: Backend
                 for box in spec.toolboxes:
                     if box.version not in cached_versions(box.name):
                         say(f"getting {box.name} {box.version}")
-                return await asyncio.wait_for(opened[name].prepare(spec), spec.build_timeout + PREPARE_SECONDS)
+                return await asyncio.wait_for(opened[name].prepare(spec), spec.prepare_timeout)
             except TimeoutError:
                 return SandboxError("getting the image ready took too long")
             except SandboxError as error:
                 return error
 
     async with opened:
-        wanted = {
-            image_key(cell.backend, spec): (cell.backend, spec) for cell in plan.cells for spec in specs(cell).values()
-        }
+        wanted = {key(cell, spec): (cell.backend, spec) for cell in plan.cells for spec in specs(cell).values()}
         ready = dict(zip(wanted, await asyncio.gather(*(one(*each) for each in wanted.values())), strict=True))
     if missing := {str(error): None for error in ready.values() if isinstance(error, Unavailable)}:
         raise InputError("\n".join(missing))
     prepared: Prepared = {}
     for index, cell in enumerate(plan.cells):
-        found = {name: ready[image_key(cell.backend, spec)] for name, spec in specs(cell).items()}
+        found = {name: ready[key(cell, spec)] for name, spec in specs(cell).items()}
         images = {name: each for name, each in found.items() if isinstance(each, Image)}
         if errors := [each for each in found.values() if isinstance(each, SandboxError)]:
             prepared[cell.id] = errors[0]
@@ -85,9 +84,3 @@ async def prepare_images(plan: Plan, say: Callable[[str], None], opened: Backend
     except OSError as error:
         raise InputError(str(error)) from None
     return prepared
-
-
-def image_key(backend: str, spec: Spec) -> tuple[object, ...]:
-    """Only E2B's images have a size."""
-    sources = tuple((name, each.source) for name, each in spec.sources.items())
-    return backend, sources, spec.toolboxes, backend not in ("docker", "local", "modal") and (spec.cpus, spec.memory_mb)

@@ -101,8 +101,9 @@ async def make_plan(
     try:
         return await _make_plan(location, options, online, backends)
     finally:
-        gc.freeze()  # and back, which makes its objects old without a look at them
-        gc.unfreeze()
+        if not gc.get_freeze_count():  # a caller's own freeze must hold
+            gc.freeze()  # and back, which makes its objects old without a look at them
+            gc.unfreeze()
         if was_collecting:
             gc.enable()
 

@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 
-from ..sandboxes.guest import LEASE_SECONDS
+from ..sandboxes.guest.frames import LEASE_SECONDS
 from ..scoring.outcomes import Status
 from .ending import Ending
 from .gateway.session import Allowance, Trouble

@@ -26,14 +26,13 @@ async def run_trial(attempt: Attempt) -> None:
     with contextlib.closing(Work()) as work:
         grading, (first, *later) = Grading(attempt, work), attempt.cell.task.stages
         async with _or_forfeit(attempt, grading), attempt.sandbox(attempt.bill) as sandbox:
-            start = await sandbox.clock()
             await furnish(attempt, sandbox)
-            async with Workplace.opened(attempt, sandbox, start, work) as place:
-                endings = [await _work(attempt, place, first, start, work)]
+            async with Workplace.opened(attempt, sandbox, work) as place:
+                endings = [await _work(attempt, place, first, work)]
                 for step in later:
                     if not await _move_on(step, grading, sandbox, work):
                         break
-                    endings.append(await _work(attempt, place, step, start, work))
+                    endings.append(await _work(attempt, place, step, work))
             await work.store(attempt)
             ending = next((each for each in endings if each.status != Status.FINISHED), endings[0])
             outcome = {"status": ending.status, "cause": ending.cause or work.halt, "limit_hit": ending.limit}
@@ -50,7 +49,7 @@ async def grade_stored(attempt: Attempt, work: Work, earlier: Sequence[Grade], r
         await Grading(attempt, work, earlier).on_copies()
 
 
-async def _work(attempt: Attempt, place: Workplace, step: Task, start: float, work: Work) -> Ending:
+async def _work(attempt: Attempt, place: Workplace, step: Task, work: Work) -> Ending:
     """Let the worker work, stop it, and archive what it left."""
     ending = Ending(Status.FINISHED)
     async with place.during(step):
@@ -62,7 +61,7 @@ async def _work(attempt: Attempt, place: Workplace, step: Task, start: float, wo
     if step.reads_agent_logs:
         await place.write_trajectory()
     await collect(attempt, place.sandbox, step, work)
-    await work.pack(attempt, place.sandbox, start, without=place.own_files)
+    await work.pack(attempt, place.sandbox, place.sandbox.ready_at, without=place.own_files)
     return ending
 
 

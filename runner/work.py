@@ -88,28 +88,27 @@ class Work:
 
     async def pack(self, attempt: Attempt, sandbox: Sandbox, since: float, without: Sequence[str]) -> None:
         """Archive the workspace, and what else has changed after `since` on the sandbox's clock."""
-        await sandbox.settle(attempt.step.file.agent.user)  # a workdir that was deleted is graded as empty
-        if attempt.cell.spec.services or await sandbox.has_processes(besides_services=True):
+        settled = sandbox.settle(attempt.step.file.agent.user)  # a workdir that was deleted is graded as empty
+        _, has_processes = await asyncio.gather(settled, sandbox.has_processes(besides_services=True))
+        if attempt.cell.spec.services or has_processes:
             self.outside = self.outside or PROCESS
         mounts = (mount for service in attempt.cell.spec.services if service.name == MAIN for mount in service.mounts)
         without = [*without, *(mount.target for mount in mounts if mount.is_read_only and mount.volume)]
-        sources = {
-            WORKSPACE: functools.partial(sandbox.get, sandbox.workdir, without=without),
-            ELSEWHERE: functools.partial(sandbox.get_changes, since, skip=[*NOT_STATE, *without]),
-        }
-        for name, source in sources.items():
-            if not await self.add_archive(attempt, name, source):
-                break
+        await asyncio.gather(
+            self.add_archive(attempt, WORKSPACE, functools.partial(sandbox.get, sandbox.workdir, without=without)),
+            self.add_archive(
+                attempt, ELSEWHERE, functools.partial(sandbox.get_changes, since, skip=[*NOT_STATE, *without])
+            ),
+        )
 
-    async def add_archive(self, attempt: Attempt, name: str, source: Callable[[Sink], Awaitable[Completed]]) -> bool:
+    async def add_archive(self, attempt: Attempt, name: str, source: Callable[[Sink], Awaitable[Completed]]) -> None:
         try:
             await self._pack(name, source, scrubber := Scrubber(attempt.secrets))
         except Unarchived as reason:
             self.outside = f"{name} ({reason})"
             self.archives.pop(name, None)
-            return False
-        self.outside = SECRET if scrubber.has_found and self.outside in (None, PROCESS) else self.outside
-        return True
+        else:
+            self.outside = SECRET if scrubber.has_found and self.outside in (None, PROCESS) else self.outside
 
     async def store(self, attempt: Attempt) -> None:
         for name, archive in self.archives.items():

@@ -60,6 +60,11 @@ class Spec:
         return "/" if self.image or self.context else "/app"
 
     @property
+    def prepare_timeout(self) -> float:
+        """An hour for pulls and downloads, on top of the task's own limit on its build."""
+        return self.build_timeout + 3600
+
+    @property
     def first_policy(self) -> Network:
         return self.policies[0] if self.policies else NONE if self.network == "none" else PUBLIC
 
@@ -192,6 +197,8 @@ class Backend(Protocol):
     """A spec that needs any other is refused."""
     is_on_node: bool = False
     """Each node of a cluster has its own, and prepares images for itself."""
+    images_have_size: bool = True
+    """Sandboxes with other CPUs or memory need an image of their own."""
 
     @property
     def takes_room(self) -> bool:
@@ -212,6 +219,11 @@ class Backend(Protocol):
     def size(self, spec: Spec) -> tuple[float, int]:
         """The CPUs and megabytes that such a sandbox gets, and is billed for."""
         return spec.cpus or self.default_size[0], spec.memory_mb or self.default_size[1]
+
+    def image_key(self, spec: Spec) -> tuple[object, ...]:
+        """Specs with the same key share what `prepare` returns."""
+        sources = tuple((name, each.source) for name, each in spec.sources.items())
+        return sources, spec.toolboxes, self.images_have_size and (spec.cpus, spec.memory_mb)
 
     def refusals(self, spec: Spec) -> list[str]:
         """Why this back end cannot run such a sandbox; empty if it can."""

@@ -12,7 +12,8 @@ from typing import Any
 
 from .backend import Lease
 from .errors import SandboxError
-from .guest import ABORT, ACK, CHUNK, DATA, DONE, EOF, FAIL, HEADER, LEASE_SECONDS, OPEN, PING, WINDOW
+from .guest import MODULES
+from .guest.frames import ABORT, ACK, CHUNK, DATA, DONE, EOF, FAIL, HEADER, LEASE_SECONDS, OPEN, PING, WINDOW
 
 MAX_FRAME = 32 * 2**20
 MAX_CONNECTIONS = 512
@@ -21,19 +22,22 @@ PING_SECONDS = 20
 
 @functools.cache
 def guest_source() -> bytes:
-    return Path(__file__).with_name("guest.py").read_bytes()
+    folder = Path(__file__).with_name("guest")
+    return marshal.dumps([(name, (folder / f"{name}.py").read_text()) for name in MODULES], 2)
 
 
 def guest_command(python: str) -> list[str]:
-    """The main process of a sandbox. It reads the guest from stdin: its length, then its source or its bytecode."""
-    load = """import marshal
+    """The main process of a sandbox. It reads the guest from stdin: a length, then each module's source or code."""
+    load = """import marshal,sys
 f=open(0,'rb',0,closefd=False)
 def get(n,s=b''):
  while len(s)<n:s+=f.read(n-len(s)) or 1/0
  return s
-s=get(int(get(8)))
-CODE=compile(s,'guest','exec',optimize=2) if s[0]==34 else marshal.loads(s)
-exec(CODE)"""
+CODE=[(n,compile(c,n,'exec',optimize=2) if type(c) is str else c) for n,c in marshal.loads(get(int(get(8))))]
+g=sys.modules['guest']=type(sys)('guest')
+for n,c in CODE:
+ m=vars(g)[n]=sys.modules['guest.'+n]=type(sys)('guest.'+n);m.__package__='guest';exec(c,vars(m))
+m.main()"""
     return [python, "-ISB", "-Xutf8", "-c", load]
 
 

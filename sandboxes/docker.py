@@ -1,6 +1,7 @@
 """Sandboxes as Docker containers, through the Engine API."""
 
 import asyncio
+import contextlib
 import io
 import json
 import os
@@ -28,7 +29,7 @@ from .toolbox import PYTHON, PYTHON_PROBE, Toolbox, add_to, architecture
 
 class Docker(Backend):
     is_on_node, usd_per_hour, options = True, (0, 0), ("reach",)
-    features = "network policies", "Compose"
+    features, images_have_size = ("network policies", "Compose"), False
 
     @property
     def takes_room(self) -> bool:
@@ -74,7 +75,7 @@ class Docker(Backend):
         with engine_errors():
             images = {service: await self.obtain(each) for service, each in spec.sources.items()}
             name, details = _name(spec), images[MAIN]
-            python = await self._find_python(details["Id"], "python3", {})
+            python = await self._own_python(details["Id"])
             boxes = spec.toolboxes if python else (*spec.toolboxes, PYTHON)
             volumes = {box.mount: await self._volume(box, details) for box in boxes}
             python = python or await self._find_python(details["Id"], f"{PYTHON.mount}/bin/python3", volumes)
@@ -159,6 +160,15 @@ class Docker(Backend):
             raise Unavailable(
                 f"cannot pull {name}; for a private image, `docker pull` it first. {error.message}"
             ) from None
+
+    async def _own_python(self, image: str) -> str | None:
+        """Asking takes a container, and an image with this id will always give the same answer."""
+        known = cache_folder("pythons") / image.replace(":", "-")
+        if not known.is_symlink() and (python := await self._find_python(image, "python3", {})):
+            with contextlib.suppress(OSError, ValueError):
+                known.symlink_to(python)
+            return python
+        return os.readlink(known) if known.is_symlink() else None
 
     async def _find_python(self, image: str, python: str, volumes: Mapping[str, str]) -> str | None:
         config = root_config(image, [python, "-ISc", PYTHON_PROBE], volumes, networked=False)

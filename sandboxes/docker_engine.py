@@ -8,6 +8,8 @@ from typing import Any
 import aiodocker
 import aiohttp
 from aiodocker.containers import DockerContainer
+from aiodocker.stream import Stream
+from yarl import URL
 
 from .backend import Lease
 from .errors import SandboxError
@@ -36,8 +38,12 @@ async def remove(container: DockerContainer) -> None:
 class Container(Lease):
     def __init__(self, container: DockerContainer) -> None:
         self.handle = container
-        self._stream = container.attach(stdin=True, stdout=True, stderr=True)
+        self._stream = Stream(container.docker, self._attachment)
         self._stderr, self._has_spoken = b"", False
+
+    async def _attachment(self) -> tuple[URL, None, bool]:
+        """aiodocker's own `attach` first asks the engine whether there is a terminal."""
+        return URL(f"containers/{self.handle.id}/attach?stdin=1&stdout=1&stderr=1&stream=1"), None, False
 
     async def start(self) -> None:
         try:
@@ -65,7 +71,9 @@ class Container(Lease):
             await self._stream.close()
         with contextlib.suppress(aiodocker.DockerError, aiohttp.ClientError, TimeoutError):
             if self._has_spoken:
-                await asyncio.wait_for(self.handle.wait(condition="removed"), END_SECONDS)
+                ended = await asyncio.wait_for(self.handle.wait(condition="removed"), END_SECONDS)
+                if not ended.get("Error"):
+                    return
         await remove(self.handle)
 
 

@@ -22,7 +22,7 @@ from .docker_engine import Config, Container, engine_errors, limits, remove, roo
 from .egress import admit
 from .errors import SandboxError
 from .fence import rules
-from .guest import CHUNK
+from .guest.frames import CHUNK
 from .network import NONE, Network
 from .sandbox import Sandbox
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from .backend import DEFAULT_PATH, Backend, Image, Lease, Spec
 from .channel import guest_command
 from .errors import SandboxError, Unavailable
-from .guest import CHUNK
+from .guest.frames import CHUNK
 from .toolbox import PYTHON, architecture
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
@@ -61,6 +61,7 @@ class Bubble(Lease):
 
 class Local(Backend):
     default_network, is_on_node, usd_per_hour = "none", True, (0, 0)
+    images_have_size = False
 
     async def probe(self) -> str:
         if not shutil.which("bwrap"):

@@ -122,7 +122,7 @@ class Modal(Backend):
     usd_per_hour = 0.00003942 * 3600 / 2, 0.00000667 * 3600  # Modal prices a physical core, which is two vCPUs
     creations_per_second = 5
     options = "registry_secret", "runtime"
-    features = ("network policies",)
+    features, images_have_size = ("network policies",), False
 
     def __init__(self) -> None:
         self._app: modal.App | None = None

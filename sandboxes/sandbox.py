@@ -14,7 +14,7 @@ from .channel import Channel, Stream
 from .errors import SandboxError
 from .fence import rules
 from .folder import Folder
-from .guest import CHUNK, EXIT
+from .guest.frames import CHUNK, EXIT
 from .network import PUBLIC, Network
 
 START_SECONDS = 600
@@ -85,6 +85,8 @@ class Sandbox:
         self._channel, self.lease = channel, channel.lease
         self.image, self.workdir, self._services, self._port, self._resolvers = image, workdir, 0, 0, ""
         self.env = {"PATH": DEFAULT_PATH, **image.env, **env}
+        self.ready_at = 0.0
+        """On its `clock`, when the lease was handed over."""
 
     async def run(
         self,
@@ -246,7 +248,7 @@ class Sandbox:
         keep: int = KEEP_BYTES,
     ) -> Completed:
         stream = self._channel.open(operation, *arguments, stream=bool(stdout), timeout=timeout, keep=keep)
-        feeder = asyncio.create_task(_feed(stream, stdin))
+        feeder = stream.end_input() if stdin == b"" else asyncio.create_task(_feed(stream, stdin))
         try:
             async with asyncio.timeout(timeout and timeout + RELEASE_SECONDS):
                 while stdout and (data := await stream.read()):
@@ -256,7 +258,7 @@ class Sandbox:
             raise SandboxError("the guest did not end a command at its deadline") from None
         finally:
             stream.abort()
-            if not feeder.cancel():
+            if feeder and not feeder.cancel():
                 feeder.result()
         return _completed(result)
 
@@ -306,13 +308,16 @@ async def lease(
             )
             if (reach := starting.result().reach) is not None:
                 await sandbox.fence(functools.partial(rules, PUBLIC, reach, (), 0), is_final=True)
-            await asyncio.gather(sandbox.settle(spec.users[0] if spec.users else None), sandbox.reset(*LOGS))
+            settled = sandbox.settle(spec.users[0] if spec.users else None)
+            _, _, sandbox.ready_at = await asyncio.gather(settled, sandbox.reset(*LOGS), sandbox.clock())
             if known not in _bytecode and len(_bytecode) < 1000:  # before anything but the image has run there
                 _bytecode[known] = await channel.open("bytecode").result()
             if image.entrypoint or image.command:
                 await sandbox.start_entrypoint()
             if spec.services:
                 await asyncio.wait_for(sandbox.lease.finish_starting(), START_SECONDS)
+            if image.entrypoint or image.command or spec.services:
+                sandbox.ready_at = await sandbox.clock()
             yield sandbox
     finally:
         await asyncio.shield(release())

@@ -10,7 +10,7 @@ from cloud import POLICIES, PYTHON, SPEC, CloudChecks, context, live_checks, ope
 from grpclib import GRPCError, Status
 from modal.client import _Client
 from quadrat.sandboxes import Folder, Full, OutOfMemory, Refused, SandboxError, Spec, Unavailable, lease
-from quadrat.sandboxes.guest import LEASE_SECONDS
+from quadrat.sandboxes.guest.frames import LEASE_SECONDS
 from quadrat.sandboxes.modal import Modal
 from quadrat.sandboxes.tethered import LINK, tethered_command
 from stand_ins.modal import ModalStandIn

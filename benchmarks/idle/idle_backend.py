@@ -5,7 +5,7 @@ import marshal
 import os
 
 from quadrat.sandboxes.backend import Backend, Image, Lease
-from quadrat.sandboxes.guest import DATA, DONE, EXIT, HEADER, OPEN, PING
+from quadrat.sandboxes.guest.frames import DATA, DONE, EXIT, HEADER, OPEN, PING
 
 SUCCESS = EXIT.pack(0, False)
 ANSWERS = {"clock": b"0", "home": b"/root", "listen": b"1"} | dict.fromkeys(

@@ -1,5 +1,6 @@
 """Checks that run where the work is: a shell command or a browser script."""
 
+import asyncio
 import posixpath
 import re
 import shlex
@@ -45,8 +46,8 @@ sys.exit(1)
 
 async def upload_tests(task: Task, sandbox: Sandbox) -> None:
     if folders := [folder for folder in (task.tests, task.step_tests) if folder]:
-        await sandbox.reset("/tests")
-    for folder in folders:
+        await asyncio.gather(sandbox.reset("/tests"), sandbox.put(folders[0], "/tests"))  # the guest keeps their order
+    for folder in folders[1:]:
         await sandbox.put(folder, "/tests")
 
 

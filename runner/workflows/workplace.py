@@ -58,11 +58,11 @@ class Workplace:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def opened(cls, attempt: Attempt, sandbox: Sandbox, start: float, work: Work) -> AsyncIterator["Workplace"]:
+    async def opened(cls, attempt: Attempt, sandbox: Sandbox, work: Work) -> AsyncIterator["Workplace"]:
         """At the end, every session is closed, and `work` and the attempt's row have what they said and took."""
         cell = attempt.cell
         turns = Turns(sandbox, is_kept=not cell.team.is_one_prompt or any(check.python for check in cell.checks))
-        trial = _Trial(attempt, Allotment(cell.worker.limits), start, turns, None)
+        trial = _Trial(attempt, Allotment(cell.worker.limits), sandbox.ready_at, turns, None)
         try:
             async with contextlib.AsyncExitStack() as stack:
                 if cell.team.user:
