@@ -1,6 +1,7 @@
 """Gold trials of a trivial task, so that the time is the runner's own."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,11 +9,20 @@ from pathlib import Path
 import aiodocker
 from quadrat.sandboxes.docker_engine import root_config
 
-from .measure import IMAGE, Row, Timing, run_quadrat, write
+from .measure import IMAGE, Row, Timing, run_quadrat, timed, write
 
 PROMPT, SOLUTION = "Write hello to /tmp/hello.txt.", "echo hello >/tmp/hello.txt"
 TEST = "if [[ $(</tmp/hello.txt) == hello ]]; then echo 1; else echo 0; fi"
 NAMED, OFFLINE = f'[environment]\ndocker_image = "{IMAGE}"\n', 'network_mode = "no-network"\n'
+SHELL = ["bash", "-c", f"{SOLUTION}; exit $({TEST})"]
+RUN_EACH = "import os, sys; os._exit([os.spawnv(0, '/bin/bash', ['bash', '-c', s]) for s in sys.argv[1:]][-1])"
+PYTHON = ["python3", "-ISBc", RUN_EACH, SOLUTION, f"exit $({TEST})"]
+EMPTY_ACTOR = """
+from quadrat.cluster.ray_session import private_ray
+with private_ray():
+    import ray
+    ray.get(ray.remote(type("Empty", (), {"ping": lambda self: None})).remote().ping.remote())
+"""
 
 
 def task_in(folder: Path, settings: str) -> Path:
@@ -42,13 +52,16 @@ def many(options, scratch: Path) -> Iterator[Row]:
         )
     best = max(rivals, key=lambda each: each.rate) if len(rivals) == 2 else None
     yield Row.beside(f"{few:,} gold trials on Docker", on_docker, best, 8)
-    yield Row.beside("the floor: the engine alone", asyncio.run(with_no_runner(few)), best, None)
+    yield Row.beside("the floor: the engine alone", asyncio.run(with_no_runner(few, SHELL)), best, None)
+    floor = asyncio.run(with_no_runner(few, PYTHON))
+    floor = floor._replace(seconds=floor.seconds + timed([sys.executable, "-c", EMPTY_ACTOR], scratch))
+    yield Row.beside("the floor: with Python in each container, and an empty actor's start", floor, best, None)
     yield Row.beside(f"{lots:,} gold trials on local", on_local, best, 40)
 
 
-async def with_no_runner(trials: int) -> Timing:
+async def with_no_runner(trials: int, command: list[str]) -> Timing:
     """Containers that do the work in their one command, from a process that is already running and stores nothing."""
-    config = root_config(IMAGE, ["bash", "-c", f"{SOLUTION}; exit $({TEST})"], {}, networked=False)
+    config = root_config(IMAGE, command, {}, networked=False)
     turns, start = asyncio.Semaphore(8), time.perf_counter()
 
     async def trial() -> int:

@@ -85,15 +85,19 @@ def _detach(matrix: "Location", options: "Options") -> int:
 
 
 def _run(matrix: "Location", options: "Options") -> int:
-    from ..cluster import run
-    from .grid import print_reduction
-    from .progress import watching
+    from ..cluster.ray_session import head_start
+    from ..runner.options import dotenv
 
-    said: list[str] = []
-    with watching() as watcher:
-        outcome = run(
-            matrix, options, dataclasses.replace(watcher, say=lambda line: said.append(line) or trouble(line))
-        )
+    with dotenv(matrix), head_start(options.address):  # before the slow imports
+        from ..cluster import run
+        from .grid import print_reduction
+        from .progress import watching
+
+        said: list[str] = []
+        with watching() as watcher:
+            outcome = run(
+                matrix, options, dataclasses.replace(watcher, say=lambda line: said.append(line) or trouble(line))
+            )
     print_reduction(outcome.out, said=said if sys.stdout.isatty() and sys.stderr.isatty() else ())
     folder = shlex.quote(outcome.out)
     trouble(f"Results are in {folder}. Next: quadrat report {folder}, or for one trial: quadrat show {folder} CELL/N")

@@ -25,6 +25,11 @@ SILENCE_SECONDS = 120
 MAX_FALSE_STARTS = 10
 
 
+def nodes() -> list[Size]:
+    alive = (node["Resources"] for node in ray.nodes() if node["Alive"])
+    return [Size(each.get("CPU", 0), each.get("memory", 0)) for each in alive]
+
+
 class CannotStart(Exception):
     """Actors keep dying before their first report."""
 

@@ -28,7 +28,7 @@ from .ledger import Ledger
 from .messages import Terms
 from .ownership import labels_for
 from .progress import Progress
-from .ray_session import is_connected, joined_ray, nodes, private_ray
+from .ray_session import head_start, is_connected, joined_ray, private_ray
 from .reuse import copy_trials
 from .sizing import size_up
 
@@ -68,7 +68,7 @@ def run(matrix: Location, options: Options | None = None, watcher: Watcher | Non
 @contextlib.contextmanager
 def planned(matrix: Location, options: Options) -> Iterator[Plan]:
     """A plan, with the matrix's variables set and, if there is an address, the cluster joined."""
-    with dotenv(matrix), joined_ray(options.address):
+    with dotenv(matrix), joined_ray(options.address), head_start():
         yield wait_for(make_plan(matrix, options, online=True, backends=_backends()))
 
 
@@ -169,7 +169,7 @@ def _work(plan: Plan, images: Prepared, books: Books, backlog: Backlog, show: Ca
 
     async def coordinate() -> str | None:
         from .coordinator import Coordinator  # only now, since Ray reads its settings when it is imported
-        from .crew import Crew
+        from .crew import Crew, nodes
 
         on_node = {name: backend.takes_room for name, backend in kinds.items()}
         sizing = size_up(plan.cells, on_node, nodes(), min(plan.concurrency, backlog.total), not terms.is_remote)

@@ -12,6 +12,8 @@ from unittest import mock
 
 from ray._private import node, services, utils
 
+from . import first_worker
+
 AGENT_PORTS = "DASHBOARD_AGENT_LISTEN", "METRICS_AGENT", "METRICS_EXPORT", "RUNTIME_ENV_AGENT"
 NO_PORT = -1
 IDLE = ["/bin/sh", "-c", "exec cat >/dev/null"]
@@ -24,13 +26,14 @@ def without_helpers() -> Iterator[None]:
 
     def start_alone(*arguments: Any, **keys: Any) -> Any:
         given = inspect.signature(start_raylet).bind(*arguments, **keys).arguments
+        given["worker_path"] = first_worker.__file__
         for name in AGENT_PORTS:
             raylet.persist_port(given["session_dir"], given["node_id"], getattr(raylet, f"{name}_PORT_NAME"), NO_PORT)
         with (
             mock.patch.object(services, "_build_python_executable_command_memory_profileable", return_value=IDLE),
             mock.patch.object(utils, "get_dashboard_dependency_error"),
         ):
-            return start_raylet(*arguments, **keys)
+            return start_raylet(**given)
 
     unused = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
     with mock.patch.multiple(node.Node, **unused), mock.patch.object(services, "start_raylet", start_alone):

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..scoring.errors import Incomplete, InputError
-from .sizing import Size
+from .first_worker import DOOR, FirstWorker
 
 # Ray reads these when it is imported.
 PRIVATE = {
@@ -29,13 +29,12 @@ PRIVATE = {
     "RAY_event_stats": "0",
     "RAY_enable_ray_event": "0",
     "RAY_enable_worker_prestart": "0",
-    "RAY_preload_python_modules": "quadrat.cluster.private_worker",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_worker_niceness": "0",  # local sandboxes inherit it
     "RAY_JOB_CONFIG_JSON_ENV_VAR": None,  # these two would give it a runtime environment, for which it has no agent
     "RAY_RUNTIME_ENV_HOOK": None,
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for the life of the process, since Ray keeps the first that it reads
 }
-_TOKEN = secrets.token_hex(32)  # one for the life of the process, since Ray keeps the first that it reads
 
 
 @contextlib.contextmanager
@@ -51,18 +50,12 @@ def _variables(values: Mapping[str, str | None]) -> Iterator[None]:
 
 
 _is_private = False
+_first: FirstWorker | None = None
 
 
 def is_connected() -> bool:
     """Whether this program has joined a Ray that Quadrat did not start."""
     return not _is_private and "ray" in sys.modules and sys.modules["ray"].is_initialized()
-
-
-def nodes() -> list[Size]:
-    import ray
-
-    alive = (node["Resources"] for node in ray.nodes() if node["Alive"])
-    return [Size(each.get("CPU", 0), each.get("memory", 0)) for each in alive]
 
 
 @contextlib.contextmanager
@@ -94,6 +87,21 @@ def joined_ray(address: str | None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def head_start(address: str | None = None) -> Iterator[None]:
+    """Start the first worker now, for a private Ray that the block may come to need."""
+    global _first  # noqa: PLW0603
+    if address or _first or _is_private or is_connected():
+        yield
+        return
+    env = {name: value for name, value in {**os.environ, **PRIVATE}.items() if value is not None}
+    with contextlib.closing(_first := FirstWorker(env)):
+        try:
+            yield
+        finally:
+            _first = None
+
+
+@contextlib.contextmanager
 def private_ray() -> Iterator[None]:
     """Ray on this machine, for the length of the block. A program that is already connected keeps what it has."""
     global _is_private  # noqa: PLW0603
@@ -102,7 +110,7 @@ def private_ray() -> Iterator[None]:
         return
     _clear_stale_folders()
     scratch = tempfile.TemporaryDirectory(prefix=f"quadrat-{os.getpid()}-", dir="/tmp", ignore_cleanup_errors=True)
-    with _variables(PRIVATE | {"RAY_AUTH_TOKEN": _TOKEN}), scratch as folder:
+    with _variables(PRIVATE), scratch as folder, head_start():
         import ray
 
         try:
@@ -134,7 +142,10 @@ def _start(folder: str) -> None:
     # Ray asks the clouds' metadata addresses where it is, unless its home holds this file.
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
     ray_constants.ENABLE_RAY_CLUSTER = False  # in case the program imported Ray first
-    with _signals_deferred(), _variables({"HOME": folder, "QUADRAT_HOME": str(Path.home())}), without_helpers():
+    assert _first
+    _first.listen(door := f"{folder}/door")
+    inherited = {"HOME": folder, "QUADRAT_HOME": str(Path.home()), DOOR: door}
+    with _signals_deferred(), _variables(inherited), without_helpers():
         ray.init(
             address="local",
             include_dashboard=False,
