@@ -19,18 +19,16 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _selection(text: str) -> tuple[str, list[str]]:
-    axis, _, values = text.partition("=")
-    if not values:
-        raise argparse.ArgumentTypeError(f"{text!r} is not AXIS=VALUE or AXIS=V1,V2")
-    return axis.strip(), [value.strip() for value in values.split(",")]
-
-
 def _label(text: str) -> tuple[str, str]:
     axis, _, value = text.partition("=")
     if not value:
         raise argparse.ArgumentTypeError(f"{text!r} is not AXIS=VALUE")
     return axis.strip(), value.strip()
+
+
+def _selection(text: str) -> tuple[str, list[str]]:
+    axis, values = _label(text)
+    return axis, [value.strip() for value in values.split(",")]
 
 
 def _names(text: str) -> list[str]:

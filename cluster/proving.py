@@ -8,7 +8,7 @@ from ..runner.options import Options
 from ..runner.proof import GOLD, Proof, cases, findings, variants
 from ..scoring.files import Files
 from ..scoring.results import Location, Results
-from ..scoring.summary import summarize
+from ..scoring.summary import PROOF, start_of, summarize
 from .launch import Watcher, carry_out, planned
 
 
@@ -32,8 +32,10 @@ def check(matrix: Location, options: Options | None = None, watcher: Watcher | N
                 keys[each.cell_id]: each.reason for each in summary.left_out if "with a weight" not in each.reason
             }
             proof.spent_usd = summary.bill.total_usd
-    badges = json.loads(home.read("proof.json"))["tasks"] if home.exists("proof.json") else {}
-    hashes = defaultdict(list)
+    badges = json.loads(home.read(PROOF))["tasks"] if home.exists(PROOF) else {}
+    hashes, starts = defaultdict(list), defaultdict(list)
+    for case in (case for case in plan.cells if case.labels["case"] == GOLD):  # by now, with their images' ids
+        starts[case.task.name].append(start_of(case.describe()))
     for cell, variant, own in proven:
         task = cell.task.name
         own_causes = {name: causes.get((task, variant, name), "") for name in own}
@@ -42,6 +44,6 @@ def check(matrix: Location, options: Options | None = None, watcher: Watcher | N
         if GOLD in own:
             proof.gold[task] = proof.gold.get(task, True) and all(each.ok is not False for each in found)
             hashes[task] += (rule.hash for rule in cell.rules)
-    badges |= {task: {"gold": is_gold, "checks": hashes[task]} for task, is_gold in proof.gold.items()}
-    home.replace("proof.json", json.dumps({"tasks": badges}).encode())
+    badges |= {task: {"gold": ok, "checks": hashes[task], "starts": starts[task]} for task, ok in proof.gold.items()}
+    home.replace(PROOF, json.dumps({"tasks": badges}).encode())
     return proof

@@ -12,18 +12,17 @@ from typing import IO
 
 from ..sandboxes import Completed, Sandbox, SandboxError
 from ..sandboxes.backend import MAIN, Sink
+from ..sandboxes.sandbox import ARTIFACT_LOGS
 from .attempt import Attempt
 from .task import Task
 from .task_file import Artifact, Collect
 from .work import ARTIFACTS, CHUNK, MAX_BYTES, Unarchived, Work
 
-ALWAYS = "/logs/artifacts"
-
 
 async def collect(attempt: Attempt, sandbox: Sandbox, step: Task, work: Work) -> None:
     """The sandbox's own first, and then its side services'. A command that fails is only logged."""
     hooks, listed, is_apart = step.file.verifier.collect, _listed(step), bool(step.verifier_environment)
-    if not (hooks or step.file.artifacts or is_apart) and await sandbox.kind(ALWAYS) != "folder":
+    if not (hooks or step.file.artifacts or is_apart) and await sandbox.kind(ARTIFACT_LOGS) != "folder":
         return
 
     async def source(sink: Sink) -> Completed:
@@ -87,13 +86,13 @@ async def deliver(work: Work, prefix: str, step: Task, sandbox: Sandbox) -> None
 
 
 def _listed(step: Task) -> Sequence[Artifact]:
-    has_it = any((each.source, each.service) == (ALWAYS, MAIN) for each in step.file.artifacts)
+    has_it = any((each.source, each.service) == (ARTIFACT_LOGS, MAIN) for each in step.file.artifacts)
     return step.file.artifacts if has_it else (_always(), *step.file.artifacts)
 
 
 @functools.cache
 def _always() -> Artifact:
-    return Artifact(source=ALWAYS)
+    return Artifact(source=ARTIFACT_LOGS)
 
 
 def _stored_name(artifact: Artifact) -> str:

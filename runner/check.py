@@ -1,6 +1,7 @@
 """One check, as a task's `checks.yaml` or the matrix describes it."""
 
 import ast
+import functools
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,7 +11,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 from ..scoring.checks import REWARD, TESTS, Severity
 from .check_kinds import kind_of
 from .documents import Model, read_text, typed
-from .units import Count, Duration, Many, Prose, existing_path
+from .units import Count, Duration, ExistingPath, Many, Prose, existing_path
 
 Text = Annotated[str, Field(min_length=1)]
 KINDS = {
@@ -46,21 +47,21 @@ class Script(Model):
             raise ValueError("expected a Python file, as in tests/check.py or tests/check.py:function")
         name, _, function = value.partition(":")
         text = read_text(path := existing_path(name, info))
-        modules = _neighbours(path, text, {})
+        modules = _neighbours(path, text, {}, info)
         if (function := function.lstrip(":")) and function not in text:
             raise ValueError(f"{path} has no function {function!r}")
         return {"path": path, "function": function or None, "text": text, "modules": modules}
 
 
-def _neighbours(path: Path, text: str, found: dict[str, str]) -> dict[str, str]:
+def _neighbours(path: Path, text: str, found: dict[str, str], info: ValidationInfo) -> dict[str, str]:
     try:
         imports = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Import | ast.ImportFrom)]
     except SyntaxError as error:
         raise ValueError(f"{path}:{error.lineno}: {error.msg}") from None
     for name in (getattr(node, "module", None) or alias.name for node in imports for alias in node.names):
         if (module := path.with_name(f"{name}.py")).is_file() and module.name not in found:
-            found[module.name] = read_text(module)
-            _neighbours(module, found[module.name], found)
+            found[module.name] = read_text(existing_path(str(module), info))
+            _neighbours(module, found[module.name], found, info)
     return found
 
 
@@ -74,7 +75,7 @@ class Example(Model):
 
     transcript: Prose = ""
     files: dict[str, str] = {}
-    folder: Path | None = None
+    folder: ExistingPath | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -86,10 +87,10 @@ class Example(Model):
         folder = existing_path(value, info)
         transcript, workspace = folder / "transcript.jsonl", folder / "workspace"
         if not (transcript.exists() or workspace.exists()):
-            return {"folder": folder}
+            return {"folder": str(folder)}
         return {
             "transcript": str(transcript) * transcript.exists(),
-            "folder": workspace if workspace.exists() else None,
+            "folder": str(workspace) if workspace.exists() else None,
         }
 
 
@@ -193,3 +194,9 @@ class Check(Model):
         if bool(self.junit) + self.partial + bool(self.ready) > 1:
             raise ValueError(f"{self.id!r} can have only one of `junit`, `partial` and `ready`")
         return self
+
+
+@functools.cache
+def plain_tests() -> Check:
+    """`tests/test.sh`, where no file says more about it."""
+    return Check(id=TESTS)

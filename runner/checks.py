@@ -1,6 +1,5 @@
 """Reading checks, and putting those that apply to a cell in order."""
 
-import functools
 import graphlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +7,10 @@ from typing import Any
 
 from ..scoring.checks import TESTS, owner
 from ..scoring.errors import InputError, suggest
-from .check import Check
+from .check import Check, plain_tests
 from .documents import Map, Model, error_at, read_yaml, validate
 from .matrix import Labels, selects
+from .reach import Reach
 from .units import listed
 
 Placed = tuple[Check, Any]
@@ -22,38 +22,42 @@ class ChecksFile(Model):
     """A list of checks."""
 
 
-def read_checks(entries: Any, folder: Path) -> list[Placed]:
+def read_checks(entries: Any, folder: Path | Reach) -> list[Placed]:
     """Each entry is a check, or the path of a file of checks."""
     placed: list[Placed] = []
     for entry in listed(entries):
         if isinstance(entry, Map):
             placed.append((validate(Check, entry, context=folder), entry))
-        elif isinstance(entry, str) and (folder / entry).is_file():
-            validate(ChecksFile, source := read_yaml(folder / entry))
-            inner = [each for each in listed(source["checks"]) if not isinstance(each, Map)]
-            if inner:
-                raise error_at(inner[0] or source, "expected a check, such as {id: builds, run: make}")
-            placed += read_checks(source["checks"], (folder / entry).parent)
+        elif isinstance(entry, str) and (path := Path(folder, entry)).is_file():
+            placed += _read_file(path, path.parent)
         else:
             raise error_at(entry or entries, "expected a check, such as {id: builds, run: make}, or a file of checks")
     return placed
 
 
-def task_checks(folder: Path, has_tests: bool, read: bool) -> tuple[Placed, ...]:
-    """`tests/test.sh`, which is the one named `tests`, and with `read` those of `checks.yaml`."""
-    if read and (folder / "checks.yml").exists():
+def _read_file(path: Path, folder: Path | Reach) -> list[Placed]:
+    validate(ChecksFile, source := read_yaml(path))
+    if inner := [each for each in listed(source["checks"]) if not isinstance(each, Map)]:
+        raise error_at(inner[0] or source, "expected a check, such as {id: builds, run: make}")
+    return read_checks(source["checks"], folder)
+
+
+def task_checks(folder: Path, has_tests: bool, reach: Reach | None) -> tuple[Placed, ...]:
+    """`tests/test.sh`, which is the one named `tests`, and with a `reach` those of `checks.yaml`."""
+    placed: list[Placed] = []
+    if reach and (folder / "checks.yml").exists():
         raise InputError(f"{folder / 'checks.yml'}: rename it to checks.yaml")
-    placed = read_checks("checks.yaml", folder) if read and (folder / "checks.yaml").exists() else []
+    if reach and (path := folder / "checks.yaml").exists():
+        try:
+            reach.check(path)
+        except ValueError as error:
+            raise InputError(f"{path}: {error}") from None
+        placed = _read_file(path, reach)
     listed_tests = [source for check, source in placed if check.kind == TESTS]
     if listed_tests and not has_tests:
         raise error_at(listed_tests[0], f"{TESTS!r} stands for tests/test.sh, which this task lacks")
-    implied = [(_plain_tests(), Map().at(str(folder / "tests/test.sh")))] if has_tests and not listed_tests else []
+    implied = [(plain_tests(), Map().at(str(folder / "tests/test.sh")))] if has_tests and not listed_tests else []
     return (*implied, *placed)
-
-
-@functools.cache
-def _plain_tests() -> Check:
-    return Check(id=TESTS)
 
 
 def applying(placed: Sequence[Placed], labels: Labels) -> tuple[Check, ...]:
@@ -65,7 +69,7 @@ def applying(placed: Sequence[Placed], labels: Labels) -> tuple[Check, ...]:
         for name in (*check.needs, *check.all_of):
             if name not in known:
                 raise error_at(source, f"{check.id!r} needs {name!r}, which is no check; {suggest(name, known)}")
-        if check.metric and not owner(check.metric or "", known):
+        if check.metric and not owner(check.metric, known):
             raise error_at(source, f"no check gives the metric {check.metric!r}; {suggest(check.metric, known)}")
         giver = next((each for each, _ in placed if each.id == owner(check.metric or "", known)), None)
         if giver and check.metric != giver.id and not (giver.junit or giver.kind == TESTS):
@@ -92,7 +96,7 @@ def pruned(checks: Sequence[Check]) -> tuple[Check, ...]:
     kept: dict[str, Check] = {}
     for check in checks:
         needs, all_of = (tuple(name for name in names if name in kept) for names in (check.needs, check.all_of))
-        if bool(all_of) == bool(check.all_of) and (not check.metric or owner(check.metric or "", set(kept))):
+        if bool(all_of) == bool(check.all_of) and (not check.metric or owner(check.metric, set(kept))):
             unchanged = (needs, all_of) == (check.needs, check.all_of)
             kept[check.id] = check if unchanged else check.model_copy(update={"needs": needs, "all_of": all_of})
     return tuple(kept.values())

@@ -13,16 +13,18 @@ from dotenv import dotenv_values
 from ..sandboxes import Folder, Spec
 from ..sandboxes.backend import MAIN, Mount, Service
 from ..sandboxes.folder import build_context
+from ..sandboxes.sandbox import AGENT_LOGS, ARTIFACT_LOGS, VERIFIER_LOGS
 from ..sandboxes.toolbox import architecture
 from ..scoring.catalog import fingerprint
 from .compose_file import ComposeFile, ComposeService, Volume
 from .documents import Map, Seq, Text, error_at, key_of, read_text, read_yaml, validate
-from .task import Environment, scan_within, within
+from .reach import within
+from .task import Environment, scan_within
 from .variables import Variables, fill
 
 VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{(\w+)(?:(:?[-+?])((?:[^{}]|\{[^{}]*\})*))?\})")
 MAIN_IMAGE = "the image of main"
-LOGS = {"VERIFIER_LOGS": "/logs/verifier", "AGENT_LOGS": "/logs/agent", "ARTIFACTS": "/logs/artifacts"}
+LOGS = {"VERIFIER_LOGS": VERIFIER_LOGS, "AGENT_LOGS": AGENT_LOGS, "ARTIFACTS": ARTIFACT_LOGS}
 IDLE = re.compile(r"((\S*/)?(ba)?sh -l?c )?(sleep (infinity|\d{4,})|tail -f /dev/null)|(\S*/)?(ba)?sh")
 HARMLESS_CAPABILITIES = (
     "CHOWN DAC_OVERRIDE FOWNER FSETID IPC_LOCK KILL NET_BIND_SERVICE SETGID SETUID SYS_CHROOT SYS_NICE SYS_RESOURCE"

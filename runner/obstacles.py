@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from ..sandboxes.backend import MAIN
+from ..sandboxes.sandbox import ARTIFACT_LOGS
 from .cell import Cell
 from .gateway.prices import has_price, priced_like
 from .gateway.providers import Route
@@ -40,7 +41,7 @@ def _of_task(cell: Cell, budget: float | None) -> Iterator[str]:
         yield "it starts the agent from a trajectory.json, which no harness here can load"
     for step in task.stages:
         places = [(PurePosixPath(each.destination or each.source), each) for each in step.file.artifacts]
-        places += [(PurePosixPath("/logs/artifacts"), None)] * bool(places)
+        places += [(PurePosixPath(ARTIFACT_LOGS), None)] * bool(places)
         for (inner, one), (outer, other) in itertools.permutations(places, 2):
             if inner.is_relative_to(outer) and ((one and one.service) or MAIN) != ((other and other.service) or MAIN):
                 yield f"artifacts of two services overlap at {inner}, so one would hide the other; move one"

@@ -9,7 +9,7 @@ from ..sandboxes import Backend, Network, Spec, Toolbox
 from ..sandboxes.network import NONE
 from ..scoring.checks import TESTS
 from . import browser
-from .check import COMMANDS, FUNCTIONS, Check
+from .check import COMMANDS, FUNCTIONS, Check, plain_tests
 from .compose import MAIN_IMAGE, Compose, read_compose
 from .documents import typed
 from .grading.commands import seconds_for
@@ -55,7 +55,7 @@ class Siting:
         site = self._site(task, task.environment, phases, max(busy, _time(grader)), own)
         graders = _toolboxes([grader], scripts or operates)
         apart = {
-            str(number): self._verifiers(step, step.verifier_environment, tests[0][0] if tests else Check(id=TESTS))
+            str(number): self._verifiers(step, step.verifier_environment, tests[0][0] if tests else plain_tests())
             for number, step in enumerate(task.stages)
             if step.verifier_environment
         }

@@ -33,6 +33,11 @@ def locate(source: str, base: Path, online: bool) -> Path | None:
     return checkout / (pinned["path"] or "").lstrip("/")
 
 
+def checkout_of(located: Path) -> Path:
+    home = cache_folder("git")
+    return home.joinpath(*located.relative_to(home).parts[:2])
+
+
 def _fetch(source: str, url: str, commit: str, checkout: Path) -> None:
     checkout.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=checkout.parent) as scratch:

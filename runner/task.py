@@ -1,7 +1,6 @@
 """A task folder: Harbor's files, and Quadrat's optional `workspace/`, `checks.yaml` and `persona.md`."""
 
 import dataclasses
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from ..sandboxes.folder import Folder, Ignore, build_context
 from ..scoring.errors import InputError
 from .checks import Placed, task_checks
 from .documents import read_text
+from .reach import Reach, within
 from .task_file import EnvironmentTable, StepTable, TaskFile, read_task_file
 from .team import Persona, read_persona
 
@@ -106,12 +106,12 @@ def load_task(path: Path) -> Task:
         instruction = "\n\n".join(f"Step {n}:\n{step.instruction}" for n, step in enumerate(steps, 1))
         task = dataclasses.replace(task, steps=steps, instruction=instruction)
     task = task if steps else _with_logs(task)
-    return dataclasses.replace(task, checks=task_checks(path, task.has_tests, read=False))
+    return dataclasses.replace(task, checks=task_checks(path, task.has_tests, None))
 
 
-def with_own_files(task: Task) -> Task:
-    checks, persona = task_checks(task.path, task.has_tests, read=True), read_persona(within(task.path, "persona.md"))
-    return dataclasses.replace(task, checks=checks, persona=persona)
+def with_own_files(task: Task, shared: tuple[Path, ...]) -> Task:
+    checks = task_checks(task.path, task.has_tests, Reach(task.path, task.path, shared))
+    return dataclasses.replace(task, checks=checks, persona=read_persona(within(task.path, "persona.md")))
 
 
 def _load_step(task: Task, table: StepTable, reader: "_Reader") -> Task:
@@ -144,13 +144,6 @@ def _with_logs(step: Task) -> Task:
     return dataclasses.replace(
         step, **{key: any(re.search(sign, text) for text in texts) for key, sign in reads.items()}
     )
-
-
-def within(root: Path, name: str | Path) -> Path:
-    """A task must not have this machine's other files read."""
-    if not f"{os.path.realpath(path := root / name)}/".startswith(f"{os.path.realpath(root)}/"):
-        raise InputError(f"{path}: it leads out of the task; copy it in")
-    return path
 
 
 class _Reader:

@@ -16,7 +16,7 @@ import pydantic
 from ..sandboxes import folder
 from ..scoring.errors import InputError
 from .documents import error_at
-from .sources import is_git, locate
+from .sources import checkout_of, is_git, locate
 from .task import Task, load_task, with_own_files
 
 SIGNS = {"instruction.md", "task.toml"}
@@ -40,7 +40,7 @@ SETTLED_SECONDS = 2
 
 def find_tasks(patterns: Sequence[str], base: Path, online: bool = False) -> tuple[list[Task], list[str]]:
     """The tasks in or below the folders that the patterns match, and the git sources that have yet to be fetched."""
-    found: dict[str, list[os.DirEntry[str]]] = {}
+    found: dict[str, tuple[list[os.DirEntry[str]], tuple[Path, ...]]] = {}
     unfetched = []
     for pattern in patterns:
         if not (literal := locate(pattern, base, online)):
@@ -54,18 +54,25 @@ def find_tasks(patterns: Sequence[str], base: Path, online: bool = False) -> tup
         paths = (path for path in paths if literal.exists() or not _is_inside_a_task(path, os.path.abspath(literal)))
         if not (own := [each for path in paths for each in _task_folders(path)]):
             raise error_at(pattern, f"no task at {literal}; a task is a folder with an instruction.md")
-        found.update(own)
+        shared = (
+            (checkout_of(literal),) if is_git(pattern) else (base, Path(_before_wildcards(os.path.abspath(literal))))
+        )
+        found.update((path, (entries, shared)) for path, entries in own)
     tasks: dict[str, Task] = {}
     with contextlib.closing(_Cache(os.path.abspath(base), *patterns)) as cache:
-        for task in (cache.load(path, entries) for path, entries in found.items()):
+        for task in (cache.load(path, *rest) for path, rest in found.items()):
             if (first := tasks.setdefault(task.name, task)) is not task:
                 raise InputError(f"{first.path} and {task.path} are both named {task.name!r}; rename one")
     return list(tasks.values()), unfetched
 
 
+def _before_wildcards(pattern: str) -> str:
+    return re.split(r"/[^/]*[*?[]", pattern)[0]
+
+
 def _is_inside_a_task(path: str, pattern: str) -> bool:
     """A glob can match a step's folder, or a fixture that looks like a task."""
-    while len(path := os.path.dirname(path)) >= len(re.split(r"/[^/]*[*?[]", pattern)[0]) and path != "/":
+    while len(path := os.path.dirname(path)) >= len(_before_wildcards(pattern)) and path != "/":
         if any(os.path.exists(f"{path}/{name}") for name in SIGNS):
             return True
     return False
@@ -126,7 +133,7 @@ class _Cache:
         with contextlib.suppress(OSError, EOFError, pickle.PickleError), self._path.open("rb") as file:
             self._known = pickle.load(file) if pickle.load(file) == self._version else {}
 
-    def load(self, path: str, entries: list[os.DirEntry[str]]) -> Task:
+    def load(self, path: str, entries: list[os.DirEntry[str]], shared: tuple[Path, ...]) -> Task:
         stamps = list(_stamps([each for each in entries if each.name in CACHED], True))
         stamp = hashlib.sha256(repr(stamps).encode(errors="replace")).digest()
         before, task = self._known.get(path, (None, None))
@@ -134,7 +141,7 @@ class _Cache:
             task = load_task(Path(path))
             if max(stamps)[0] < self._settled:
                 self._known[path], self._is_changed = (stamp, task), True
-        return with_own_files(task) if any(entry.name in OWN for entry in entries) else task
+        return with_own_files(task, shared) if any(entry.name in OWN for entry in entries) else task
 
     def close(self) -> None:
         if self._is_changed:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from ..sandboxes import OutOfMemory, Sandbox, SandboxError
+from ..sandboxes.sandbox import AGENT_LOGS, ARTIFACT_LOGS
 from ..scoring.checks import Grade
 from ..scoring.outcomes import KEPT, Status
 from .artifacts import collect
@@ -69,7 +70,7 @@ async def _move_on(step: Task, grading: Grading, sandbox: Sandbox, work: Work) -
     """Test the step before, and if it passes, set the sandbox up for this one."""
     if not await grading.verifier.lets_pass(sandbox):
         return False
-    await sandbox.reset("/logs/agent", "/logs/artifacts")
+    await sandbox.reset(AGENT_LOGS, ARTIFACT_LOGS)
     if trouble := await prepare_step(step, sandbox):
         work.add(HALT, trouble.encode())
     else:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from .documents import read_text
+from .reach import Reach
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
 _SECONDS = {
@@ -68,6 +69,8 @@ def existing_path(value: Any, info: ValidationInfo) -> Path:
     path = Path(info.context or ".", os.path.expanduser(value))
     if not path.exists():
         raise ValueError(f"{path} does not exist")
+    if isinstance(info.context, Reach):
+        info.context.check(path)
     return path.resolve()
 
 

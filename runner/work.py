@@ -11,7 +11,7 @@ import zstandard
 
 from ..sandboxes import Completed, Sandbox
 from ..sandboxes.backend import MAIN
-from ..sandboxes.sandbox import Sink
+from ..sandboxes.sandbox import VERIFIER_LOGS, Sink
 from ..scoring.transcript import Event, dump
 from .attempt import Attempt
 from .scrub import Scrubber
@@ -24,7 +24,7 @@ CHUNK = 2**20
 NOT_STATE = (
     "/solution",
     "/tests",
-    "/logs/verifier",
+    VERIFIER_LOGS,
     "/run",
     "/runtime",
     "__pycache__",

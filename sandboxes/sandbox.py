@@ -20,7 +20,7 @@ from .network import PUBLIC, Network
 START_SECONDS = 600
 RELEASE_SECONDS = 60
 TRANSFER_SECONDS = 1800
-LOGS = "/logs/agent", "/logs/verifier", "/logs/artifacts"
+LOGS = AGENT_LOGS, VERIFIER_LOGS, ARTIFACT_LOGS = "/logs/agent", "/logs/verifier", "/logs/artifacts"
 KEEP_BYTES = 2**20
 MAX_LINE_BYTES = 32 * 2**20
 

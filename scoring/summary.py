@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from .catalog import fingerprint
 from .checks import REWARD
 from .errors import InputError, suggest
 from .outcomes import KEPT, Status
@@ -15,7 +16,7 @@ from .samples import arm_name, equal_to, metric_names, scores_of
 from .sequential import standing
 from .shard import charge, total
 from .tables import TOKENS, UPTAKE, Row
-from .wording import said_once
+from .wording import plural, said_once
 
 PROOF = "proof.json"
 NOT_RUN = "not run yet"
@@ -135,7 +136,7 @@ def summarize(location: Location, metric: str = REWARD) -> Summary:
         metrics=metrics,
         axes=catalog.axes,
         cells=[
-            _summarize_cell(cell, chosen.get(key, {}), trials[key], proven, stopped[key])
+            _summarize_cell(cell, chosen.get(key, {}), trials[key], key in proven, stopped[key])
             for key, cell in catalog.current.items()
         ],
         left_out=[
@@ -170,16 +171,30 @@ def _reuse(results: Results) -> Iterator[str]:
         days[arm_name(results.catalog.cells[trial["cell_id"]]["labels"])].append(trial["started_at"].date())
     for arm, own in days.items():
         when = f"on {own[0]}" if min(own) == max(own) else f"from {min(own)} to {max(own)}"
-        yield f"{arm} reuses {len(own)} earlier trial{'s' * (len(own) > 1)}, run {when}"
+        yield f"{arm} reuses {plural(len(own), 'earlier trial')}, run {when}"
 
 
-def _proven(results: Results) -> dict[str, set[str]]:
-    """For each task whose gold solution passed, the hashes of the checks that it passed."""
+def start_of(cell: Row) -> str:
+    """A hash of what a cell's trials start from."""
+    task, sandbox = (cell["config"].get(part, {}) for part in ("task", "sandbox"))
+    files = [each.get("files") for each in (task, *task.get("steps", ()))]
+    return fingerprint([files, task.get("compose"), sandbox.get("image")])
+
+
+def _proven(results: Results) -> set[str]:
+    """The cells whose checks the gold solution has passed, from the same start."""
+
+    def holds(proof: Row, cell: Row) -> bool:
+        is_same_start = "starts" not in proof or start_of(cell) in proof["starts"]
+        return (
+            proof["gold"] is True and is_same_start and {rule["hash"] for rule in cell["rules"]} <= set(proof["checks"])
+        )
+
     try:
-        tasks = results.files.read_json(PROOF)["tasks"]
-        return {task: set(proof["checks"]) for task, proof in tasks.items() if proof["gold"] is True}
+        tasks, cells = results.files.read_json(PROOF)["tasks"], results.catalog.current
+        return {key for key, cell in cells.items() if cell["task"] in tasks and holds(tasks[cell["task"]], cell)}
     except (OSError, InputError, LookupError, TypeError, AttributeError):  # a missing or damaged proof proves nothing
-        return {}
+        return set()
 
 
 def _remarks(cells: dict[str, Row], trials: dict[str, list[Row]]) -> Iterator[str]:
@@ -206,9 +221,7 @@ def _by_cell(rows: list[Row]) -> dict[str, list[Row]]:
     return groups
 
 
-def _summarize_cell(
-    cell: Row, figures: Row, trials: list[Row], proven: dict[str, set[str]], stopped: str | None
-) -> CellSummary:
+def _summarize_cell(cell: Row, figures: Row, trials: list[Row], is_proven: bool, stopped: str | None) -> CellSummary:
     def mean(*columns: str) -> float | None:
         sums = [total(trials, column) for column in columns]
         return None if not trials or None in sums else math.fsum(sums) / len(trials)
@@ -232,7 +245,7 @@ def _summarize_cell(
         usd=mean("cost_usd"),
         parts={part: (mean_of("minutes_by_part", part), mean_of("cost_by_part", part)) for part in parts},
         limits=dict(Counter(trial["limit_hit"] for trial in trials if trial["limit_hit"])),
-        gold=cell["task"] in proven and all(rule["hash"] in proven[cell["task"]] for rule in cell["rules"]),
+        gold=is_proven,
         stopped=stopped,
     )
 

@@ -8,6 +8,7 @@ from project import WRITES_42
 from quadrat.cluster import check, regrade
 from quadrat.runner import Options
 from quadrat.runner.scripted import is_judge, say, shell, verdicts
+from quadrat.scoring import summarize
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 SONNET, LUNA = "anthropic/claude-sonnet-5-5", "openai/gpt-5.6-luna"
@@ -262,3 +263,13 @@ def test_check_proves_the_graders(project, provider):
     assert "doing nothing scores 1" in project.cli("check", "matrix.yaml", "--out", "out", code=1).stdout
     project.cli("check", "matrix.yaml", "--out", "out", "--only", "task=sound")
     assert not (project.out / "trials").exists()
+
+
+def test_the_gold_badge_holds_until_the_starting_files_change(project):
+    project.task()
+    project.matrix(axes={"harness": ["noop"]})
+    check(project.path, Options(out=project.out))
+    for has_badge in (True, False):
+        project.run()
+        assert [cell.gold for cell in summarize(project.out).cells] == [has_badge]
+        project.write("tasks/answer/workspace/answer/in-the-way", "")

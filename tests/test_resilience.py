@@ -1,5 +1,6 @@
 """Budgets, limits, quotas and crashes on one machine."""
 
+import re
 import subprocess
 import time
 
@@ -141,6 +142,29 @@ def test_after_kill_9_archived_work_is_graded_and_no_sandbox_is_left(project, pr
     until(lambda: not containers(), 120)
     project.cli("run", "matrix.yaml", "--out", "out")
     assert (project.sql("select reward from trials"), server.calls) == ([(1,), (1,)], 4)
+
+
+def first_workers(run):
+    return [
+        each for each in psutil.Process(run.pid).children() if re.search("stand_by|^ray::", " ".join(each.cmdline()))
+    ]
+
+
+@pytest.mark.parametrize("victim", [None, "the first worker", "the launcher"])
+def test_the_first_worker_becomes_the_actor_is_not_needed_and_does_not_linger(project, victim):
+    project.task(solve=WRITES_42 + "sleep 2")
+    project.matrix()
+    run = project.start("run", "matrix.yaml", "--out", "out")
+    until(lambda: first_workers(run))
+    (worker,) = first_workers(run)
+    if victim:
+        (run if victim == "the launcher" else worker).kill()
+    else:
+        until(lambda: worker.cmdline()[0].startswith("ray::TrialActor"))
+    run.communicate()
+    until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 20)
+    if victim != "the launcher":
+        assert project.sql("select status, reward from trials") == [("finished", 1)]
 
 
 def test_reap_ends_only_orphans(project):

@@ -1,5 +1,5 @@
 # Quadrat on Ray, for the head and the workers. From the repository's root:
-#   docker build -f configs/cluster/Dockerfile -t REGISTRY/quadrat:0.2.0 .
+#   docker build -f configs/cluster/Dockerfile -t REGISTRY/quadrat:0.2.1 .
 FROM rayproject/ray:2.61.0-py311-cpu
 
 # git fetches skills. The Docker back end talks to the engine's socket, and needs no client.

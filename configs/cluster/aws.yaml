@@ -16,7 +16,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: REGISTRY/quadrat:0.2.0
+  image: REGISTRY/quadrat:0.2.1
   container_name: quadrat
   run_options:
     - --env RAY_AUTH_MODE=token

@@ -9,10 +9,11 @@ import statistics
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 
 from ...sandboxes import Completed, OutOfMemory, Refused, Sandbox, SandboxError
+from ...sandboxes.sandbox import VERIFIER_LOGS
 from ...scoring.checks import REWARD, TESTS
 from ..artifacts import deliver
 from ..attempt import Attempt
-from ..check import Check
+from ..check import plain_tests
 from ..furnishing import await_health, furnish_copy
 from ..site import GRADING
 from ..task import Task
@@ -22,14 +23,13 @@ from .gradebook import Gradebook
 from .verdict import Verdict
 from .verifying import verifying
 
-REWARDS = "/logs/verifier"
-LOGGED = f"/tests/test.sh &>{REWARDS}/test-stdout.txt; cat {REWARDS}/test-stdout.txt"
+LOGGED = f"/tests/test.sh &>{VERIFIER_LOGS}/test-stdout.txt; cat {VERIFIER_LOGS}/test-stdout.txt"
 
 
 class Verifier:
     def __init__(self, attempt: Attempt, work: Work, book: Gradebook) -> None:
         self.attempt, self.work, self.book, self.task = attempt, work, book, attempt.cell.task
-        self._check = book.checks.get(TESTS) or Check(id=TESTS)
+        self._check = book.checks.get(TESTS) or plain_tests()
         self._live: dict[int, Verdict] = {}
         """For the steps that were tested before the worker went on."""
         self._private: list[str] = []
@@ -55,7 +55,7 @@ class Verifier:
             return False
         if not self.is_apart:
             await sandbox.run(["rm", "-rf", "/tests", *self._private], user="0")
-            await sandbox.reset(REWARDS)
+            await sandbox.reset(VERIFIER_LOGS)
         await sandbox.set_network(None)
         return True
 
@@ -122,13 +122,13 @@ class Verifier:
 
     async def _run(self, step: Task, sandbox: Sandbox) -> Verdict:
         async def run(env: Mapping[str, str]) -> Verdict:
-            folder, shield = REWARDS, None
+            folder, shield = VERIFIER_LOGS, None
             if await sandbox.has_processes() and not step.verifier_environment:
                 # The worker left something running, so the rewards go where that cannot write.
                 self._private.append(folder := f"/logs/.{secrets.token_hex(8)}")
-                shield = REWARDS, folder
+                shield = VERIFIER_LOGS, folder
             else:
-                await sandbox.reset(REWARDS)
+                await sandbox.reset(VERIFIER_LOGS)
             user, seconds = step.file.verifier.user, seconds_for(self._check, step)
             done = await sandbox.run(
                 LOGGED if step.reads_own_log else "/tests/test.sh", user=user, env=env, timeout=seconds, shield=shield

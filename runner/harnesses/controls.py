@@ -2,6 +2,7 @@
 
 import posixpath
 
+from ...sandboxes.sandbox import AGENT_LOGS
 from ...scoring import transcript
 from ...scoring.outcomes import Status
 from ..ending import Ending
@@ -20,7 +21,7 @@ class Oracle(Harness):
         done = await self.seat.sandbox.run("/solution/solve.sh", user=self.seat.user, env=env)
         await self.seat.log(done.output.encode())
         if self.seat.task.reads_agent_logs:
-            await self.sandbox.write("/logs/agent/oracle.txt", done.output.encode())
+            await self.sandbox.write(f"{AGENT_LOGS}/oracle.txt", done.output.encode())
         if done.exit_code:
             raise Crash(f"solve.sh exited with {done.exit_code}: {done.last_line}")
         return ""

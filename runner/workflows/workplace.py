@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...sandboxes import Completed, OutOfMemory, Sandbox, SandboxError
+from ...sandboxes.sandbox import AGENT_LOGS
 from ...scoring.outcomes import KEPT, Status
 from ...scoring.tables import Row
 from ...scoring.transcript import Event
@@ -92,7 +93,7 @@ class Workplace:
         if self._cell.worker.route and (events := _transcript(self._trial.sessions[self._earlier_sessions :])):
             calls = [row | {"started_at": None} for row in (attempt.calls or {}).values()]
             trajectory = atif_of(events, calls, self._cell.describe()["columns"], {"attempt_id": attempt.id})
-            await self.sandbox.write("/logs/agent/trajectory.json", json.dumps(trajectory).encode())
+            await self.sandbox.write(f"{AGENT_LOGS}/trajectory.json", json.dumps(trajectory).encode())
 
     @property
     def _agent_user(self) -> str | None:

@@ -130,6 +130,7 @@ def test_rounding_never_makes_a_number_look_like_nothing_or_a_full_score():
     [
         ({"gold": True, "checks": ["h", "more"]}, True),
         ({"gold": True, "checks": ["old"]}, False),
+        ({"gold": True, "checks": ["h"], "starts": ["other files"]}, False),
         ({"gold": False, "checks": ["h"]}, False),
         ("damaged", False),
     ],

@@ -1,11 +1,13 @@
 """Reading Harbor's tasks, and what `plan` says of them."""
 
+import json
 import os
 import subprocess
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from project import Project
 from quadrat.runner import gate, task_sources
 from quadrat.runner.compose import Compose, _interpolated
 from quadrat.runner.documents import Text
@@ -180,6 +182,37 @@ def test_tasks_come_from_a_git_commit(project):
     assert "are not counted" in project.plan().notes[-1]
     with pytest.raises(InputError, match="not downloaded"):
         gate(project.path, Options(out=project.out))
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        {"judge": "Good.", "notes": "PLACE/secret.py"},
+        {"judge": "Good.", "anchors": [{"example": "PLACE/secret.py", "verdict": "pass"}]},
+        {"judge": "Good.", "examples": {"passing": "PLACE"}},
+        {"judge": "Good.", "examples": {"passing": {"folder": "PLACE"}}},
+        {"judge": "Good.", "examples": {"passing": "example"}},
+        {"judge": "Good.", "notes": "secret.py"},
+        {"python": "PLACE/secret.py"},
+        {"python": "imports.py"},
+    ],
+)
+@pytest.mark.parametrize("place", ["../../.hidden", "../../../outside", "../../shared"])
+def test_a_tasks_checks_read_only_what_its_set_shares(tmp_path, check, place):
+    project = Project(tmp_path / "project")
+    checks = json.loads(json.dumps([{"id": "reads", **check}]).replace("PLACE", place))
+    project.task(checks=checks, files={"imports.py": "import secret", f"{place}/secret.py": "KEY = 1"})
+    (task := project.root / "tasks/answer").joinpath("secret.py").symlink_to(f"{place}/secret.py")
+    (task / "example").mkdir()
+    (task / "example/workspace").symlink_to(f"../{place}")
+    project.matrix(grader="anthropic/claude-sonnet-5-5")
+    if place.endswith("shared"):
+        assert [each.id for each in project.plan().cells[0].checks] == ["tests", "reads"]
+        project.task(checks=[{"id": "a", "judge": "Good.", "notes": f"{project.root}/shared/secret.py"}])
+        commit = project.commit("tasks")
+        project.matrix(tasks=[f"file://{project.root}/tasks@{commit}"], grader="anthropic/claude-sonnet-5-5")
+    with pytest.raises(InputError, match=r"checks.yaml:\d+: .*a task may not read /"):
+        project.plan()
 
 
 def test_a_folder_over_the_limit_is_refused_before_it_is_read(project):
