@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import duckdb
 import psutil
 import uvloop
-from quadrat.runner.task import load_task
-from quadrat.runner.work import Work
+from quadrat.runner.tasks.task import load_task
+from quadrat.runner.trials.work import Work
 from quadrat.sandboxes import Spec, lease
 from quadrat.sandboxes.backend import Backends
 

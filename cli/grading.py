@@ -3,7 +3,7 @@
 from collections import Counter
 
 from ..cluster.regrading import Regraded
-from ..runner.proof import Proof
+from ..runner.checks.proof import Proof
 from ..scoring.wording import plural, usd
 from .text import aligned, figure
 

@@ -52,7 +52,7 @@ def _anchor(text: str) -> tuple[str, tuple[float, float]]:
 
 
 def _dollars(text: str) -> float:
-    from ..runner.units import dollars
+    from ..runner.reading.units import dollars
 
     try:
         return dollars(text)

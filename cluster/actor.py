@@ -10,13 +10,13 @@ from collections.abc import Collection
 
 import ray
 
-from ..runner.attempt import Attempt
-from ..runner.cell import Cell, Images
-from ..runner.ending import Ending, Outage
+from ..runner.cells.cell import Cell, Images
 from ..runner.gateway.server import Gateway
 from ..runner.gateway.session import Trouble
-from ..runner.trial import explain, grade_stored, run_trial
-from ..runner.work import TRANSCRIPT, TURNS, Work
+from ..runner.trials.attempt import Attempt
+from ..runner.trials.ending import Ending, Outage
+from ..runner.trials.trial import explain, grade_stored, run_trial
+from ..runner.trials.work import TRANSCRIPT, TURNS, Work
 from ..sandboxes import Refused, SandboxError
 from ..sandboxes.pacer import Pacer
 from ..scoring import transcript

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from ..runner.cell import Cell
+from ..runner.cells.cell import Cell
 from ..scoring.outcomes import MAX_ATTEMPTS
 
 HOPELESS_FAILURES = 6

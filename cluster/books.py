@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import cast
 
-from ..runner.attempt import now
-from ..runner.cell import Cell
-from ..runner.check import COMMANDS
-from ..runner.ending import Ending
-from ..runner.site import WORKER
-from ..runner.work import PROCESS
+from ..runner.cells.cell import Cell
+from ..runner.cells.site import WORKER
+from ..runner.checks.check import COMMANDS
+from ..runner.trials.attempt import now
+from ..runner.trials.ending import Ending
+from ..runner.trials.work import PROCESS
 from ..scoring.checks import TESTS, Grade, Rule, score
 from ..scoring.outcomes import KEPT, Status
 from ..scoring.results import Results

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..runner.check import Script
-from ..runner.documents import error_at, read_yaml
+from ..runner.checks.check import Script
 from ..runner.planning import Plan, plan
-from ..runner.sources import is_git
-from ..runner.task_sources import PARTS, find_tasks
-from ..runner.units import listed
+from ..runner.reading.documents import error_at, read_yaml
+from ..runner.reading.sources import is_git
+from ..runner.reading.units import listed
+from ..runner.tasks.finding import PARTS, find_tasks
 from ..sandboxes.folder import LITTER
 from ..sandboxes.tar import tarfile
 from ..scoring.errors import InputError

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from ..runner.ending import Ending, Outage, Unfaithful
+from ..runner.trials.ending import Ending, Outage, Unfaithful
 from ..scoring.errors import InputError
 from ..scoring.outcomes import Status
 from .backlog import Backlog, Job

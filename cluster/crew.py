@@ -10,8 +10,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from ..runner.cell import Cell, Images
-from ..runner.work import TRANSCRIPT, is_work
+from ..runner.cells.cell import Cell, Images
+from ..runner.trials.work import TRANSCRIPT, is_work
 from ..scoring.files import Files
 from . import parcels
 from .actor import TrialActor

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from ..runner.options import Options, dotenv, matrix_file
 from ..runner.planning import plan
-from ..runner.units import listed
+from ..runner.reading.units import listed
 from ..scoring.errors import InputError
 from ..scoring.results import Location
 from .bundle import pack

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from ..runner.cell import Cell
+from ..runner.cells.cell import Cell
 from ..runner.gateway import prices
 
 MARGIN, GUESS_MARGIN = 1.25, 4

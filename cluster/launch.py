@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..runner.attempt import now
 from ..runner.blocking import wait_for
 from ..runner.images import Prepared, prepare_images
 from ..runner.options import Options, dotenv
 from ..runner.planning import Plan, make_plan
+from ..runner.trials.attempt import now
 from ..sandboxes import SandboxError, chromium, open_backend
 from ..sandboxes.backend import Backends
 from ..scoring.catalog import Catalog, fingerprint

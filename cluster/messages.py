@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..runner.ending import Ending
+from ..runner.trials.ending import Ending
 from ..scoring.checks import Grade
 from ..scoring.shard import Record
 

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, TypeVar
 
-from ..runner.cell import Cell, Images
-from ..runner.site import WORKER
+from ..runner.cells.cell import Cell, Images
+from ..runner.cells.site import WORKER
 from ..sandboxes import Image, SandboxError, Spec
 from ..sandboxes.backend import Backends
 from ..sandboxes.toolbox import PYTHON, architecture

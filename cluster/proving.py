@@ -4,8 +4,8 @@ import dataclasses
 import json
 from collections import defaultdict
 
+from ..runner.checks.proof import GOLD, Proof, cases, findings, variants
 from ..runner.options import Options
-from ..runner.proof import GOLD, Proof, cases, findings, variants
 from ..scoring.files import Files
 from ..scoring.results import Location, Results
 from ..scoring.summary import PROOF, start_of, summarize

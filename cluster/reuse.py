@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from ..runner.cell import Cell
+from ..runner.cells.cell import Cell
 from ..scoring.outcomes import KEPT
 from ..scoring.results import Location, Results
 from ..scoring.shard import PART, Record

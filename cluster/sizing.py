@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..runner.cell import Cell
+from ..runner.cells.cell import Cell
 
 UNSIZED_PER_CPU = 8
 """On a cluster: sandboxes on the node whose task gives no size."""

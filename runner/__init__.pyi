@@ -1,4 +1,4 @@
-from .check_kinds import CheckKind as CheckKind
+from .checks.kinds import CheckKind as CheckKind
 from .diagnosis import doctor as doctor
 from .examples import demo_matrix as demo_matrix
 from .examples import init as init

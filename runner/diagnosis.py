@@ -9,10 +9,10 @@ from ..sandboxes.backend import Backends
 from ..sandboxes.conformance import CHECKS, Subject
 from ..scoring.errors import InputError, suggest
 from .blocking import wait_for
+from .cells.site import rate_of
 from .gateway.providers import KEY_VARIABLES
+from .matrices.settings import SandboxSettings
 from .options import dotenv
-from .settings import SandboxSettings
-from .site import rate_of
 
 
 @dataclass(frozen=True)

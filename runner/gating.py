@@ -4,9 +4,9 @@ from ..scoring.errors import InputError
 from ..scoring.gate import Gate, decide
 from ..scoring.results import Location, Results
 from ..scoring.tables import Row
-from .matrix import selects
+from .matrices.matrix import selects
 from .planning import Options, plan
-from .units import listed
+from .reading.units import listed
 
 
 def gate(matrix: Location, options: Options | None = None) -> Gate:

@@ -11,11 +11,11 @@ from ..sandboxes.toolbox import cached_versions
 from ..scoring.errors import InputError
 from ..scoring.results import Location
 from .blocking import wait_for
-from .cell import Cell, Images
-from .cell_maker import image_pin
+from .cells.cell import Cell, Images
+from .cells.cell_maker import image_pin
+from .cells.site import GRADING, WORKER
 from .options import Options, dotenv
 from .planning import Plan, make_plan
-from .site import GRADING, WORKER
 
 BUILDS_AT_ONCE = 4
 Prepared = dict[str, Images | SandboxError]

@@ -12,7 +12,7 @@ from dotenv.parser import parse_stream
 
 from ..scoring.errors import InputError
 from ..scoring.results import Location
-from .documents import read_text
+from .reading.documents import read_text
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from ..scoring.results import Location, Results
 from ..scoring.tables import Row
 from ..scoring.wording import said_once
 from .blocking import wait_for
-from .cell import Cell
-from .cell_maker import CellMaker
-from .documents import error_at
-from .matrix import Matrix, selects
-from .obstacles import obstacles
+from .cells.cell import Cell
+from .cells.cell_maker import CellMaker
+from .cells.obstacles import obstacles
+from .matrices.matrix import Matrix, selects
 from .options import Options, dotenv, matrix_file
-from .task_sources import find_tasks
-from .units import listed
+from .reading.documents import error_at
+from .reading.units import listed
+from .tasks.finding import find_tasks
 
 MAX_TRIALS = 1_000_000
 

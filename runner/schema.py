@@ -14,15 +14,15 @@ from pydantic import BaseModel, BeforeValidator, TypeAdapter
 from pydantic.fields import FieldInfo
 
 from ..sandboxes import backends
-from .check import Check, Script
-from .checks import ChecksFile
-from .documents import typed
+from .checks.check import Check, Script
+from .checks.lists import ChecksFile
 from .examples import BUNDLED
 from .harnesses import harnesses
-from .matrix import Launch
-from .settings import SHORT_FORMS, HarnessSettings, SandboxSettings, Settings, WorkflowSettings
-from .team import BUILD_LOOP, LoopOptions
-from .units import Many
+from .matrices.matrix import Launch
+from .matrices.settings import SHORT_FORMS, HarnessSettings, SandboxSettings, Settings, WorkflowSettings
+from .matrices.team import BUILD_LOOP, LoopOptions
+from .reading.documents import typed
+from .reading.units import Many
 
 Schema = dict[str, Any]
 FOLDER = BUNDLED / "starter/schemas"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...sandboxes.chromium import ChromiumToolbox
 from ...sandboxes.sandbox import Sandbox
-from ..settings import McpServer
+from ..matrices.settings import McpServer
 from .screenshots import FOLDER
 
 # Playwright's driver and its Python client are packaged apart, and must be of one version.

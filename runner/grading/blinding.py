@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Sequence
 
 from ...sandboxes import Sandbox, SandboxError
-from ..matrix import Arm
+from ..matrices.matrix import Arm
 
 HARNESS_FILES = (
     *("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md", "GEMINI.md"),

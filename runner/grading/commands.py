@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from ...sandboxes import Completed, Sandbox
 from ...scoring.checks import REWARD
 from .. import browser
-from ..check import Check, Script
-from ..task import Task
+from ..checks.check import Check, Script
+from ..tasks.task import Task
 from .junit import MAX_BYTES, read_junit
 from .verdict import Verdict
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from ...sandboxes import Sandbox, SandboxError
 from ...scoring.tool_kinds import uses
 from ...scoring.transcript import SIDE, Event
-from ..check import Check
-from ..check_kinds import kind_of
-from ..task import Task
-from ..work import Work
+from ..checks.check import Check
+from ..checks.kinds import kind_of
+from ..tasks.task import Task
+from ..trials.work import Work
 from .commands import place_script, seconds_for
 from .verdict import Verdict
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from urllib.parse import quote
 
 from ...scoring.checks import REWARD, Grade, score
-from ..attempt import Attempt, now
-from ..check import Check
+from ..checks.check import Check
+from ..trials.attempt import Attempt, now
 from .verdict import Verdict
 
 TRIES = 2

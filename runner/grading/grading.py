@@ -8,10 +8,10 @@ from ...sandboxes import Refused, Sandbox, SandboxError
 from ...scoring.checks import REWARD, TESTS, Grade
 from ...scoring.outcomes import Status
 from .. import browser
-from ..attempt import Attempt
-from ..check import COMMANDS, FUNCTIONS, Check
-from ..ending import Ending, Unfaithful
-from ..work import SECRET, Work
+from ..checks.check import COMMANDS, FUNCTIONS, Check
+from ..trials.attempt import Attempt
+from ..trials.ending import Ending, Unfaithful
+from ..trials.work import SECRET, Work
 from .blinding import blind
 from .commands import run_check, upload_tests
 from .functions import call_function, call_kind

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...scoring.transcript import MAIN, SIDE, Event
-from ..check import Check
-from ..conversation import Conversation
+from ..checks.check import Check
+from ..trials.conversation import Conversation
 from .verdict import Verdict
 
 ASKS = 3

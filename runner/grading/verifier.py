@@ -11,13 +11,13 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from ...sandboxes import Completed, OutOfMemory, Refused, Sandbox, SandboxError
 from ...sandboxes.sandbox import VERIFIER_LOGS
 from ...scoring.checks import REWARD, TESTS
-from ..artifacts import deliver
-from ..attempt import Attempt
-from ..check import plain_tests
-from ..furnishing import await_health, furnish_copy
-from ..site import GRADING
-from ..task import Task
-from ..work import WORKSPACE, Work
+from ..cells.site import GRADING
+from ..checks.check import plain_tests
+from ..tasks.task import Task
+from ..trials.artifacts import deliver
+from ..trials.attempt import Attempt
+from ..trials.furnishing import await_health, furnish_copy
+from ..trials.work import WORKSPACE, Work
 from .commands import seconds_for, timed_out, upload_tests
 from .gradebook import Gradebook
 from .verdict import Verdict

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from ...sandboxes import Sandbox
 from ...scoring.outcomes import Status
 from ...scoring.tables import Row
-from ..attempt import Attempt
-from ..ending import Ending
 from ..gateway.session import Caps, Session
-from ..task import Task
-from ..verifier_judges import redirected, verifier_env
+from ..tasks.task import Task
+from ..tasks.verifier_judges import redirected, verifier_env
+from ..trials.attempt import Attempt
+from ..trials.ending import Ending
 from .gradebook import Gradebook
 from .verdict import Verdict
 

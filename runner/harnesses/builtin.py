@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from ...scoring.outcomes import Status
-from ..ending import Ending
-from ..skills import description_in
+from ..matrices.skills import description_in
+from ..trials.ending import Ending
 from .dialects import DIALECTS, ContextFull, ToolCall
 from .harness import Harness, Seat
 from .mcp import McpClient

@@ -5,8 +5,8 @@ import posixpath
 from ...sandboxes.sandbox import AGENT_LOGS
 from ...scoring import transcript
 from ...scoring.outcomes import Status
-from ..ending import Ending
-from ..variables import fill
+from ..tasks.variables import fill
+from ..trials.ending import Ending
 from .harness import Crash, Harness
 
 

@@ -12,9 +12,9 @@ from ...scoring.tables import Row
 from ...scoring.transcript import Event
 from ..gateway.providers import Api, Route
 from ..gateway.session import Session
-from ..settings import Limits
-from ..task import Task
-from ..treatment import Treatment
+from ..matrices.settings import Limits
+from ..matrices.treatment import Treatment
+from ..tasks.task import Task
 
 BUILT_IN = {
     "oracle": "controls:Oracle",

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from ...sandboxes.sandbox import Process
 from ..gateway.wire import Json, as_object, as_objects, as_text, parse
-from ..settings import McpServer
+from ..matrices.settings import McpServer
 from .harness import Crash, Seat
 from .tools import OUTPUT_BYTES, Output, Picture, Tool, ToolError
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...sandboxes import Toolbox
 from ..gateway.prices import context_window
-from ..settings import McpServer
+from ..matrices.settings import McpServer
 from .program import Program
 
 SDKS = {

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ...scoring.checks import REWARD
-from ..check import Check
-from ..conversation import Conversation
+from ..checks.check import Check
 from ..grading.verdict import Verdict
-from ..team import LoopOptions
-from ..work import Work
+from ..matrices.team import LoopOptions
+from ..trials.conversation import Conversation
+from ..trials.work import Work
 from .workplace import Workplace
 
 FOLDER = ".build-loop"

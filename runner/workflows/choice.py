@@ -6,7 +6,7 @@ import sys
 import types
 from collections.abc import Awaitable, Callable
 
-from ..team import BUILD_LOOP, Team
+from ..matrices.team import BUILD_LOOP, Team
 from .build_loop import build_loop
 from .prompts import send_prompts
 from .workplace import Workplace

@@ -2,8 +2,8 @@
 
 import re
 
-from ..conversation import Conversation
-from ..settings import Prompt, PromptScript
+from ..matrices.settings import Prompt, PromptScript
+from ..trials.conversation import Conversation
 from .workplace import Workplace
 
 PLACEHOLDER = re.compile(r"\{\{? ?instruction ?\}?\}")

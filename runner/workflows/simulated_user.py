@@ -13,12 +13,12 @@ import pydantic
 from ...sandboxes import OutOfMemory, Sandbox
 from ...scoring.outcomes import Status
 from ...scoring.tables import Row
-from ..attempt import Attempt
-from ..conversation import Conversation, converse
-from ..ending import Ending
 from ..grading.judge import objects_with
-from ..team import Persona
-from ..treatment import Treatment
+from ..matrices.team import Persona
+from ..matrices.treatment import Treatment
+from ..trials.attempt import Attempt
+from ..trials.conversation import Conversation, converse
+from ..trials.ending import Ending
 
 ASKS = 3
 STUCK = "stuck"

@@ -18,17 +18,17 @@ from ...scoring.outcomes import KEPT, Status
 from ...scoring.tables import Row
 from ...scoring.transcript import Event
 from .. import browser
-from ..attempt import Attempt
-from ..cell import working_seconds
-from ..check import Check
-from ..conversation import Allotment, Conversation, converse
-from ..ending import Ending
-from ..furnishing import furnish_copy
+from ..cells.cell import working_seconds
+from ..checks.check import Check
 from ..grading import judge
 from ..grading.blinding import disarm
 from ..grading.verdict import Verdict
-from ..task import Task
-from ..work import Work
+from ..tasks.task import Task
+from ..trials.attempt import Attempt
+from ..trials.conversation import Allotment, Conversation, converse
+from ..trials.ending import Ending
+from ..trials.furnishing import furnish_copy
+from ..trials.work import Work
 from .simulated_user import SimulatedUser
 from .turns import Turns
 

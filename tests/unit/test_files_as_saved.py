@@ -4,8 +4,8 @@ import os
 
 import pytest
 from project import Project
-from quadrat.runner.documents import MAX_FILE_BYTES
 from quadrat.runner.options import dotenv
+from quadrat.runner.reading.documents import MAX_FILE_BYTES
 from quadrat.scoring import InputError
 
 FILES = {

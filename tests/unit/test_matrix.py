@@ -6,8 +6,8 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from quadrat.runner import units
-from quadrat.runner.documents import read_yaml, typed
+from quadrat.runner.reading import units
+from quadrat.runner.reading.documents import read_yaml, typed
 from quadrat.scoring import InputError
 
 HEAD = "tasks: [tasks/*]\nsandbox: local\n"

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from project import Project
-from quadrat.runner import gate, task_sources
-from quadrat.runner.compose import Compose, _interpolated
-from quadrat.runner.documents import Text
+from quadrat.runner import gate
 from quadrat.runner.options import Options
+from quadrat.runner.reading.documents import Text
+from quadrat.runner.tasks import finding
+from quadrat.runner.tasks.compose import Compose, _interpolated
 from quadrat.scoring import InputError
 
 COMPOSE = "environment/docker-compose.yaml"
@@ -123,10 +124,10 @@ def test_compose_fills_variables_as_a_shell_does(operator, value, text):
 def test_a_task_is_read_again_only_once_it_has_changed(project, monkeypatch):
     project.task()
     project.matrix()
-    monkeypatch.setattr(task_sources, "SETTLED_SECONDS", -1)
+    monkeypatch.setattr(finding, "SETTLED_SECONDS", -1)
     before = project.plan().cells[0]
     with monkeypatch.context() as patch:
-        patch.delattr(task_sources, "load_task")
+        patch.delattr(finding, "load_task")
         assert project.plan().cells[0].id == before.id
     script = project.root / "tasks/answer/solution/solve.sh"
     times = script.stat()
@@ -140,7 +141,7 @@ def test_a_change_behind_a_linked_folder_is_seen(project, monkeypatch):
     project.task(toml='[[steps]]\nname = "one"', files=files)
     (project.root / "tasks/answer/steps/one/tests").symlink_to("../../shared")
     project.matrix()
-    monkeypatch.setattr(task_sources, "SETTLED_SECONDS", -1)
+    monkeypatch.setattr(finding, "SETTLED_SECONDS", -1)
     before = project.plan().cells[0].rules
     project.write("tasks/answer/shared/test.sh", "false")
     assert project.plan().cells[0].rules != before
@@ -221,3 +222,11 @@ def test_a_folder_over_the_limit_is_refused_before_it_is_read(project):
     os.truncate(project.write("tasks/answer/environment/data", "sparse"), 21 * 2**30)
     with pytest.raises(InputError, match="environment: more than the limit of 20 GB"):
         project.plan()
+
+
+def test_a_compose_health_check_leaves_to_the_image_what_it_does_not_say(project):
+    side = {"image": "db", "healthcheck": {"interval": "2s"}}
+    project.task(files={"environment/docker-compose.yaml": {"services": {"side": side}}})
+    project.matrix(sandbox="docker")
+    (service,) = (each for each in project.plan().cells[0].spec.services if each.name == "side")
+    assert service.config["Healthcheck"] == {"Interval": 2 * 10**9}

@@ -4,7 +4,7 @@ import json
 
 from hypothesis import given
 from hypothesis import strategies as st
-from quadrat.runner.check import Check
+from quadrat.runner.checks.check import Check
 from quadrat.runner.grading.judge import parts_of, read_verdicts
 from quadrat.runner.grading.junit import read_junit
 from quadrat.runner.grading.verifier import read_rewards

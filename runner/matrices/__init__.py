@@ -1,0 +1,1 @@
+"""The matrix file, and what its settings make of an arm."""

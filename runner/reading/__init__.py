@@ -1,0 +1,1 @@
+"""Reading what people type: YAML, units, paths and git sources."""

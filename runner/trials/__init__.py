@@ -1,0 +1,1 @@
+"""One trial, from its lease to its archives."""
