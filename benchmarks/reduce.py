@@ -38,6 +38,7 @@ def tables(folder, shard, seats, metrics):
     values = (random.random((n, len(metrics))) < 0.6).astype(float)
     spent = dict.fromkeys(TOKENS, 1000) | {"cost_usd": 0.5, "billed_usd": 0.5, "sandbox_cost_usd": 0.0, "minutes": 2.0}
     fixed = spent | {"status": "finished", "role": "worker", "complete": True, "other_models": [], "evidence": "ran"}
+    fixed |= {"minutes_by_part": {"worker": 2.0}, "cost_by_part": {"worker": 0.5}}
     own = {"trials": {"reward": values[:, 0]}, "scores": {"metric": metrics * n, "value": values.ravel()}}
     for table, each in {"trials": 1, "attempts": 1, "gradings": 1, "calls": CALLS, "scores": len(metrics)}.items():
         target, columns = schema(table, ["model"]), []

@@ -1,14 +1,16 @@
 """What `quadrat reduce` prints."""
 
 import csv
+import functools
+import itertools
 import json
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Container, Iterator
 
-from rich.cells import cell_len
-from rich.table import Table
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
 
 from ..scoring.checks import REWARD
 from ..scoring.errors import InputError, suggest
@@ -59,7 +61,7 @@ def _print_table(summary: Summary) -> None:
     out = console()
     names, shared = _varying(summary)
     header, *rows = _grid(summary, names)
-    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+    widths = [max(map(cell_len, set(column))) for column in zip(header, *rows, strict=True)]
     shown, lifted, labels = list(range(len(header))), [], list(range(1, 1 + len(names)))
 
     def too_wide() -> bool:
@@ -74,20 +76,22 @@ def _print_table(summary: Summary) -> None:
     for row in rows:
         groups[", ".join(f"{header[at]} {row[at]}" for at in lifted)].append([row[at] for at in shown])
 
-    def print_rows(rows: list[list[str]], style: str = "") -> None:
-        table = Table.grid(padding=(0, 2, 0, 0))
-        for at in shown:
-            table.add_column(width=widths[at], overflow="fold", justify="right" if at > len(names) + 1 else "left")
-        for row in rows:
-            table.add_row(*row, style=style)
-        out.print(table)
+    @functools.cache  # most texts come again and again; rich's own tables take half a millisecond a row
+    def fitted(at: int, text: str) -> list[str]:
+        if (gap := widths[at] - cell_len(text)) < 0:
+            return [set_cell_size(each.plain, widths[at]) for each in Text(text).wrap(out, widths[at])]
+        return [" " * gap + text if at > len(names) + 1 else text + " " * gap]
+
+    def lines(row: list[str]) -> Iterator[str]:
+        for texts in itertools.zip_longest(*map(fitted, shown, row)):
+            yield "  ".join(text or " " * widths[at] for at, text in zip(shown, texts, strict=True)).rstrip()
 
     out.print(_title(summary, shared), style="bold", end="\n\n")
-    print_rows([[header[at] for at in shown]], style="bold")
+    out.print(*lines([header[at] for at in shown]), sep="\n", style="bold", soft_wrap=True)
     for heading, members in groups.items():
         if heading:
             out.print(f"\n{heading}", style="italic")
-        print_rows(members)
+        print(*(line for row in members for line in lines(row)), sep="\n")
     out.print()
     for line in (*_footer(summary), *_left_out(summary, brief=sys.stdout.isatty())):
         out.print(line, soft_wrap=True)
@@ -111,7 +115,8 @@ def _names(cell: CellSummary) -> dict[str, str]:
 
 def _varying(summary: Summary) -> tuple[list[str], dict[str, str]]:
     """The names that tell cells apart, and the labels that all cells share."""
-    values = {name: {_names(cell).get(name, NOTHING) for cell in summary.cells} for name in ("task", *summary.axes)}
+    named = [_names(cell) for cell in summary.cells]
+    values = {name: {each.get(name, NOTHING) for each in named} for name in ("task", *summary.axes)}
     shared = {name: next(iter(seen)) for name, seen in values.items() if len(seen) == 1}
     return [name for name in values if name not in shared], shared
 
@@ -134,13 +139,14 @@ def _grid(summary: Summary, names: list[str]) -> list[list[str]]:
         rows.append(
             [
                 short[cell.cell_id],
-                *(_names(cell).get(name, NOTHING) for name in names),
+                *map(_names(cell).get, names, itertools.repeat(NOTHING)),
                 score + (" *" if cell.limits else ""),
                 _trials(cell),
                 *effort,
             ]
         )
-    return [[one_line(text) for text in row] for row in rows]
+    cleaned = functools.cache(one_line)
+    return [list(map(cleaned, row)) for row in rows]
 
 
 def _trials(cell: CellSummary) -> str:

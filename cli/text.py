@@ -10,7 +10,7 @@ from ..scoring.wording import plural, usd
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from ..scoring.summary import Bill
+    from ..scoring.billing import Bill
 
 UNKNOWN = "?"
 _UNPRINTABLE = re.compile(

@@ -15,12 +15,12 @@ from ..runner.planning import Plan, make_plan
 from ..runner.trials.attempt import now
 from ..sandboxes import SandboxError, chromium, open_backend
 from ..sandboxes.backend import Backends
+from ..scoring.billing import bill
 from ..scoring.catalog import Catalog, fingerprint
 from ..scoring.checks import score
 from ..scoring.errors import Incomplete, InputError
 from ..scoring.results import Location, Results
 from ..scoring.store import Store
-from ..scoring.summary import bill
 from .backlog import Backlog, Job
 from .books import Books
 from .forecast import Forecast

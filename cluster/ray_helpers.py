@@ -12,7 +12,7 @@ from unittest import mock
 
 from ray._private import node, services, utils
 
-from . import first_worker
+from . import worker_server
 
 AGENT_PORTS = "DASHBOARD_AGENT_LISTEN", "METRICS_AGENT", "METRICS_EXPORT", "RUNTIME_ENV_AGENT"
 NO_PORT = -1
@@ -26,7 +26,7 @@ def without_helpers() -> Iterator[None]:
 
     def start_alone(*arguments: Any, **keys: Any) -> Any:
         given = inspect.signature(start_raylet).bind(*arguments, **keys).arguments
-        given["worker_path"] = first_worker.__file__
+        given["worker_path"] = worker_server.__file__
         for name in AGENT_PORTS:
             raylet.persist_port(given["session_dir"], given["node_id"], getattr(raylet, f"{name}_PORT_NAME"), NO_PORT)
         with (

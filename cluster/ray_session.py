@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..scoring.errors import Incomplete, InputError
-from .first_worker import DOOR, FirstWorker
+from .worker_server import DOOR, WorkerServer
 
 # Ray reads these when it is imported.
 PRIVATE = {
@@ -50,7 +50,7 @@ def _variables(values: Mapping[str, str | None]) -> Iterator[None]:
 
 
 _is_private = False
-_first: FirstWorker | None = None
+_server: WorkerServer | None = None
 
 
 def is_connected() -> bool:
@@ -88,17 +88,17 @@ def joined_ray(address: str | None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def head_start(address: str | None = None) -> Iterator[None]:
-    """Start the first worker now, for a private Ray that the block may come to need."""
-    global _first  # noqa: PLW0603
-    if address or _first or _is_private or is_connected():
+    """Start the server of workers now, for a private Ray that the block may come to need."""
+    global _server  # noqa: PLW0603
+    if address or _server or is_connected() or sys.platform != "linux":  # a fork is not safe on macOS
         yield
         return
     env = {name: value for name, value in {**os.environ, **PRIVATE}.items() if value is not None}
-    with contextlib.closing(_first := FirstWorker(env)):
+    with contextlib.closing(_server := WorkerServer(env)):
         try:
             yield
         finally:
-            _first = None
+            _server = None
 
 
 @contextlib.contextmanager
@@ -142,8 +142,9 @@ def _start(folder: str) -> None:
     # Ray asks the clouds' metadata addresses where it is, unless its home holds this file.
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
     ray_constants.ENABLE_RAY_CLUSTER = False  # in case the program imported Ray first
-    assert _first
-    _first.listen(door := f"{folder}/door")
+    door = f"{folder}/door"
+    if _server:
+        _server.listen(door)
     inherited = {"HOME": folder, "QUADRAT_HOME": str(Path.home()), DOOR: door}
     with _signals_deferred(), _variables(inherited), without_helpers():
         ray.init(

@@ -1,6 +1,6 @@
 """Budgets, limits, quotas and crashes on one machine."""
 
-import re
+import contextlib
 import subprocess
 import time
 
@@ -144,26 +144,29 @@ def test_after_kill_9_archived_work_is_graded_and_no_sandbox_is_left(project, pr
     assert (project.sql("select reward from trials"), server.calls) == ([(1,), (1,)], 4)
 
 
-def first_workers(run):
-    return [
-        each for each in psutil.Process(run.pid).children() if re.search("stand_by|^ray::", " ".join(each.cmdline()))
-    ]
+@pytest.mark.parametrize("victim", [None, "server", "launcher at once", "launcher later"])
+def test_actors_come_from_the_worker_server_which_is_not_needed_and_does_not_linger(project, victim):
+    def servers():
+        return [each for each in psutil.Process(run.pid).children() if "m.serve(" in "".join(each.cmdline())]
 
+    def is_gone(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() == psutil.STATUS_ZOMBIE
+        return True
 
-@pytest.mark.parametrize("victim", [None, "the first worker", "the launcher"])
-def test_the_first_worker_becomes_the_actor_is_not_needed_and_does_not_linger(project, victim):
     project.task(solve=WRITES_42 + "sleep 2")
     project.matrix()
     run = project.start("run", "matrix.yaml", "--out", "out")
-    until(lambda: first_workers(run))
-    (worker,) = first_workers(run)
+    until(servers)
+    started = (server,) = servers()
+    if victim in (None, "launcher later"):
+        until(lambda: any(each.name() == "sleep" for each in server.children(recursive=True)))
+        started += server.children(recursive=True)
     if victim:
-        (run if victim == "the launcher" else worker).kill()
-    else:
-        until(lambda: worker.cmdline()[0].startswith("ray::TrialActor"))
+        (server if victim == "server" else run).kill()
     run.communicate()
-    until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 20)
-    if victim != "the launcher":
+    until(lambda: all(map(is_gone, started)), 20)
+    if victim in (None, "server"):
         assert project.sql("select status, reward from trials") == [("finished", 1)]
 
 

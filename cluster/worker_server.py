@@ -1,8 +1,8 @@
-"""A private Ray's first worker, which does its imports while the launcher does its own.
+"""A private Ray's workers, forked from a process that did their imports while the launcher did its own.
 
-Ray could start it only once the plan is made, and every trial would wait a second or two longer. So the launcher
-starts it, and gives Ray this file as the program of a worker. That hands its arguments over or, if the first worker
-is taken or gone, is an ordinary one.
+Ray could start a worker only once the plan is made, and every trial would wait a second or two longer. So the
+launcher starts this server, and gives Ray this file as the program of a worker. That hands its arguments over or,
+if no server answers, is an ordinary worker.
 """
 
 import contextlib
@@ -12,20 +12,21 @@ import json
 import os
 import runpy
 import select
+import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Mapping
 
-DOOR = "QUADRAT_FIRST_WORKER"
+DOOR = "QUADRAT_WORKER_SERVER"
 """The variable with the path at which it listens."""
 
 
-class FirstWorker:
+class WorkerServer:
     def __init__(self, env: Mapping[str, str]) -> None:
         self._door = socket.socket(socket.AF_UNIX)
         self._process = subprocess.Popen(
-            [sys.executable, "-Pc", f"import {__name__} as m; m.stand_by({self._door.fileno()})"],
+            [sys.executable, "-Pc", f"import {__name__} as m; m.serve({self._door.fileno()})"],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -44,21 +45,34 @@ class FirstWorker:
             self._process.stdin.write(b"!")
 
     def close(self) -> None:
+        """Its workers end with their Ray."""
         with self._door, self._process:
             self._process.kill()
 
 
-def stand_by(fd: int) -> None:
-    """The end of its stdin means that the launcher has died."""
-    gc.set_threshold(50_000, 20, 20)  # imports make no garbage, and looking for some takes a fifth of their time
-    for module in (".actor", "..sandboxes.docker", "pydantic.v1"):
-        importlib.import_module(module, __package__)  # Ray imports the last
-    with socket.socket(fileno=fd) as door:
-        if not os.read(0, 1) or 0 in select.select([0, door], [], [])[0]:
-            return
+def serve(fd: int) -> None:
+    """Until its stdin ends, which means that the launcher has died."""
+    gc.disable()  # imports make no garbage, and looking for some takes a fifth of their time
+    for module in (".actor", "..sandboxes.docker", "pydantic.v1"):  # Ray would import the last
+        importlib.import_module(module, __package__)
+    gc.freeze()
+    gc.enable()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # which leaves no zombies
+    door, is_open = socket.socket(fileno=fd), os.read(0, 1)
+    while is_open and 0 not in select.select([0, door], [], [])[0]:
         with door.accept()[0] as connection:
-            sys.argv, env = json.loads(connection.makefile().readline())
-            connection.sendall(b"!")
+            if os.fork() == 0:
+                door.close()
+                return _take_over(connection)
+    return None
+
+
+def _take_over(connection: socket.socket) -> None:
+    os.setsid()  # Ray ends a worker's whole process group
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    with connection, connection.makefile() as request:
+        sys.argv, env = json.loads(request.readline())
+        connection.sendall(b"!")
     os.environ.clear()
     os.environ.update(env)
     _work()
@@ -66,8 +80,7 @@ def stand_by(fd: int) -> None:
 
 def _hand_over() -> bool:
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
-        os.rename(os.environ[DOOR], taken := os.environ[DOOR] + "-taken")
-        connection.connect(taken)
+        connection.connect(os.environ[DOOR])
         connection.sendall(json.dumps([sys.argv, dict(os.environ)]).encode() + b"\n")
         return bool(connection.recv(1))
     return False
