@@ -92,7 +92,7 @@ class Inspect(Rival):
         service = FAST | {"image": image, "x-local": True, "command": "tail -f /dev/null"}
         compose = json.dumps({"services": {"default": service}})
         write(folder, {"job.py": INSPECT_TASK.format(trials=trials, **texts), "compose.yaml": compose})
-        flags = [f"--max-{what}=16" for what in ("sandboxes", "samples", "subprocesses", "connections")]
+        flags = [f"--max-{what}=8" for what in ("sandboxes", "samples", "subprocesses", "connections")]
         flags += ["--display=none", "--no-log-realtime", "--sandbox-prebuilt", "--log-dir=logs"]
         seconds = self._timed(folder, ["eval", "job.py", f"--model={model}", *flags], env)
         rewards = output_of(self.bin / "python", "-c", INSPECT_REWARDS.format(folder=folder))

@@ -4,9 +4,13 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from .outcomes import Status
 from .results import Results
 from .shard import charge
+
+COLUMNS = "status", "sandbox_cost_usd", "lost_usd"
 
 
 @dataclass
@@ -27,7 +31,8 @@ class Bill:
         return sum(self.usd.values())
 
 
-def bill(results: Results) -> Bill:
+def bill(results: Results, attempts: pa.Table | None = None) -> Bill:
+    """`attempts` is for a caller that has read them already."""
     spent = Bill()
     calls = results.table("calls", ["role", "cost_usd", "billed_usd", "reserved_usd", "complete"])  # maybe millions
     for role in calls.group_by("role", use_threads=False).aggregate([("cost_usd", "sum")]).to_pylist():
@@ -39,7 +44,7 @@ def bill(results: Results) -> Bill:
     spent.unsettled_usd = math.fsum(
         charge(call) - (call["cost_usd"] or 0) for call in calls.filter(is_open).to_pylist()
     )
-    attempts = results.table("attempts", ["status", "sandbox_cost_usd", "lost_usd"])
+    attempts = results.table("attempts", COLUMNS) if attempts is None else attempts
     spent.unsettled_usd += float(attempts["lost_usd"].fill_null(0).to_numpy().sum())
     ended = attempts.filter(attempts["status"].to_numpy() != Status.RUNNING.value)
     for leases in (ended["sandbox_cost_usd"], results.table("gradings", ["sandbox_cost_usd"])["sandbox_cost_usd"]):

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from .effort import pc
 from .outcomes import KEPT
-from .results import Results
 from .tables import Row
 
 NOT_RUN = "not run yet"
@@ -23,11 +22,10 @@ class LeftOut:
 class Absences:
     """Nearly all trials count, so only the others are read as rows."""
 
-    def __init__(self, results: Results, trials: pa.Table, scored: pa.ChunkedArray, metric: str) -> None:
+    def __init__(self, attempts: pa.Table, trials: pa.Table, scored: pa.ChunkedArray, metric: str) -> None:
         trials = trials.select(["cell_id", "trial", "attempt_id", "ungraded"])
         counts = pc.and_(pc.is_in(trials["attempt_id"], scored), trials["ungraded"].is_null())
         counted, self._metric = trials.filter(counts), metric
-        attempts = results.table("attempts", ["cell_id", "trial", "attempt_id", "status", "cause", "excluded"])
         self._attempts = _by_cell(attempts.filter(pc.invert(pc.is_in(attempts["attempt_id"], counted["attempt_id"]))))
         self._unscored = _by_cell(trials.filter(pc.invert(counts)))
         numbers = counted.group_by("cell_id", use_threads=False).aggregate([("trial", "list")])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from . import effort
+from . import billing, effort
 from .billing import Bill, bill
 from .catalog import fingerprint
 from .checks import REWARD
@@ -21,6 +21,7 @@ from .tables import UPTAKE, Row
 from .wording import plural, said_once
 
 PROOF = "proof.json"
+_ATTEMPT = *billing.COLUMNS, "cell_id", "trial", "attempt_id", "cause", "excluded"
 _REMARKED = "other_models", "user_ending", *UPTAKE
 _TRIAL = *effort.COLUMNS, *_REMARKED, "trial", "attempt_id", "ungraded", REWARD, "reused_from", "started_at"
 
@@ -69,9 +70,9 @@ def summarize(location: Location, metric: str = REWARD) -> Summary:
     if metric not in (REWARD, *metrics):
         raise InputError(f"{results.files.location} has no metric {metric!r}; {suggest(metric, metrics)}")
     chosen = {row["cell_id"]: row for row in equal_to(results.table("cells"), "metric", metric).to_pylist()}
-    trials = results.table("trials", _TRIAL)
+    trials, attempts = results.table("trials", _TRIAL), results.table("attempts", _ATTEMPT)
     scored = trials.select(["attempt_id", REWARD]).drop_null() if metric == REWARD else scores_of(results, metric)
-    took, absences = efforts(trials), Absences(results, trials, scored["attempt_id"], metric)
+    took, absences = efforts(trials), Absences(attempts, trials, scored["attempt_id"], metric)
     stopped = {key: race.stopped.get(arm_name(cell["labels"])) for key, cell in catalog.current.items()}
     retired = sum(row["cell_id"] not in catalog.current for row in results.rows("history/trials", ["cell_id"]))
     proven = _proven(results)
@@ -94,7 +95,7 @@ def summarize(location: Location, metric: str = REWARD) -> Summary:
             for each in absences.of(cell)
             if not (stopped[key] and each.reason.startswith((NOT_RUN, Status.STOPPED)))
         ],
-        bill=bill(results),
+        bill=bill(results, attempts),
         notes=[
             *said_once(notes, {cell["task"] for cell in catalog.current.values()}),
             *_remarks(catalog.current, trials),
