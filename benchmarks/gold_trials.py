@@ -42,14 +42,22 @@ def ours(folder: Path, settings: str, trials: int, sandbox: str) -> Timing:
 
 def many(options, scratch: Path) -> Iterator[Row]:
     few, lots = round(200 * options.scale), round(2000 * options.scale)
-    on_docker, on_local = ours(scratch / "a", NAMED + OFFLINE, few, "docker"), ours(scratch / "b", "", lots, "local")
     rivals = []
+
+    def both(folder: Path) -> tuple[Timing, Timing]:
+        return ours(folder / "docker", NAMED + OFFLINE, few, "docker"), ours(folder / "local", "", lots, "local")
+
     if options.harbor:  # its own `no-network` starts a sidecar per trial; its Compose file does the same job faster
         rivals.append(options.harbor.run(task_in(scratch / "c", NAMED), few, "--agent=oracle"))
+    before = both(scratch / "a")
     if options.inspect:
         rivals.append(
             options.inspect.run(scratch / "d", few, IMAGE, "none", prompt=PROMPT, solution=SOLUTION, test=TEST)
         )
+    on_docker, on_local = (  # before and after the faster peer, since a shared machine's speed drifts
+        first._replace(seconds=(first.seconds + second.seconds) / 2)
+        for first, second in zip(before, both(scratch / "b"), strict=True)
+    )
     best = max(rivals, key=lambda each: each.rate) if len(rivals) == 2 else None
     yield Row.beside(f"{few:,} gold trials on Docker", on_docker, best, 8)
     yield Row.beside("the floor: the engine alone", asyncio.run(with_no_runner(few, SHELL)), best, None)

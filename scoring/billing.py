@@ -3,8 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-
-import pyarrow as pa
+from typing import Any
 
 from .outcomes import Status
 from .results import Results
@@ -31,8 +30,8 @@ class Bill:
         return sum(self.usd.values())
 
 
-def bill(results: Results, attempts: pa.Table | None = None) -> Bill:
-    """`attempts` is for a caller that has read them already."""
+def bill(results: Results, attempts: Any = None) -> Bill:
+    """`attempts` is that table, from a caller that has read it already."""
     spent = Bill()
     calls = results.table("calls", ["role", "cost_usd", "billed_usd", "reserved_usd", "complete"])  # maybe millions
     for role in calls.group_by("role", use_threads=False).aggregate([("cost_usd", "sum")]).to_pylist():
@@ -44,9 +43,9 @@ def bill(results: Results, attempts: pa.Table | None = None) -> Bill:
     spent.unsettled_usd = math.fsum(
         charge(call) - (call["cost_usd"] or 0) for call in calls.filter(is_open).to_pylist()
     )
-    attempts = results.table("attempts", COLUMNS) if attempts is None else attempts
-    spent.unsettled_usd += float(attempts["lost_usd"].fill_null(0).to_numpy().sum())
-    ended = attempts.filter(attempts["status"].to_numpy() != Status.RUNNING.value)
+    tried = results.table("attempts", COLUMNS) if attempts is None else attempts
+    spent.unsettled_usd += float(tried["lost_usd"].fill_null(0).to_numpy().sum())
+    ended = tried.filter(tried["status"].to_numpy() != Status.RUNNING.value)
     for leases in (ended["sandbox_cost_usd"], results.table("gradings", ["sandbox_cost_usd"])["sandbox_cost_usd"]):
         if len(leases):
             spent.usd["sandboxes"] += float(leases.fill_null(0).to_numpy().sum())

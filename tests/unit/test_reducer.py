@@ -1,13 +1,17 @@
 """The reducer agrees with DuckDB, and the summary names every absent number."""
 
 import tempfile
+from collections import Counter
 
 import duckdb
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from quadrat.scoring import InputError, reduce, summarize
+from quadrat.scoring.effort import efforts
 from quadrat.scoring.store import Store
+from quadrat.scoring.tables import TOKENS, schema
 from unit.test_store import begin, call, cell, finish, select, small_shards, start
 
 CELLS = [cell(task, model=model) for task in ("b", "a") for model in ("y", "x")]
@@ -70,3 +74,34 @@ def test_the_bill_holds_all_spending_and_a_cell_only_its_kept_workers(tmp_path):
     summary = summarize(tmp_path)
     assert [(each.tokens, each.usd) for each in summary.cells] == [(800, 0.5), (800, None)]
     assert (summary.bill.total_usd, summary.bill.unknown, summary.bill.unsettled_usd) == (5.25, 2, 1.5)
+
+
+cost = st.none() | st.integers(0, 1000).map(lambda n: n / 8)
+by_part = st.none() | st.dictionaries(st.sampled_from(["planner", "worker"]), cost)
+took = {"cell_id": st.sampled_from("ab"), "limit_hit": st.sampled_from([None, "time", "cost"]), "minutes": cost}
+took |= {"cost_usd": cost, "minutes_by_part": by_part, "cost_by_part": by_part}
+
+
+@given(st.lists(st.fixed_dictionaries(took | dict.fromkeys(TOKENS, st.integers(0, 10**9))), max_size=8))
+def test_a_cells_effort_is_its_trials_mean_and_unknown_if_any_part_is(trials):
+    def mean(values):
+        return None if not values or None in values else sum(values) / len(values)
+
+    found = efforts(pa.Table.from_pylist(trials, schema("trials", [])))
+    for name in "ab":
+        own = [each for each in trials if each["cell_id"] == name]
+        parts = {
+            part: tuple(
+                mean([(each[f"{what}_by_part"] or {}).get(part, 0) for each in own]) for what in ("minutes", "cost")
+            )
+            for trial in own
+            for part in trial["minutes_by_part"] or ()
+        }
+        assert found[name] == (
+            mean([each["minutes"] for each in own]),
+            mean([sum(map(each.get, TOKENS)) for each in own]),
+            mean([each["cost_usd"] for each in own]),
+            parts,
+            Counter(each["limit_hit"] for each in own if each["limit_hit"]),
+        )
+        assert list(found[name].parts) == list(parts)
