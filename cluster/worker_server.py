@@ -10,6 +10,7 @@ import gc
 import importlib
 import json
 import os
+import resource
 import runpy
 import select
 import signal
@@ -71,8 +72,9 @@ def _take_over(connection: socket.socket) -> None:
     os.setsid()  # Ray ends a worker's whole process group
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with connection, connection.makefile() as request:
-        sys.argv, env = json.loads(request.readline())
+        sys.argv, env, open_files = json.loads(request.readline())
         connection.sendall(b"!")
+    resource.setrlimit(resource.RLIMIT_NOFILE, open_files)  # Ray has raised it since the server started
     os.environ.clear()
     os.environ.update(env)
     _work()
@@ -81,7 +83,8 @@ def _take_over(connection: socket.socket) -> None:
 def _hand_over() -> bool:
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
         connection.connect(os.environ[DOOR])
-        connection.sendall(json.dumps([sys.argv, dict(os.environ)]).encode() + b"\n")
+        inherited = sys.argv, dict(os.environ), resource.getrlimit(resource.RLIMIT_NOFILE)
+        connection.sendall(json.dumps(inherited).encode() + b"\n")
         return bool(connection.recv(1))
     return False
 

@@ -123,8 +123,9 @@ def _reuse(cells: dict[str, Row], trials: pa.Table) -> Iterator[str]:
 def start_of(cell: Row) -> str:
     """A hash of what a cell's trials start from."""
     task, sandbox = (cell["config"].get(part, {}) for part in ("task", "sandbox"))
-    files = [each.get("files") for each in (task, *task.get("steps", ()))]
-    return fingerprint([files, task.get("compose"), sandbox.get("image")])
+    keys = "files", "env", "workdir", "user", "compose"
+    seen = [[each.get(key) for key in keys] for each in (task, *task.get("steps", ()))]
+    return fingerprint([seen, sandbox.get("image")])
 
 
 def _proven(results: Results) -> set[str]:

@@ -265,11 +265,12 @@ def test_check_proves_the_graders(project, provider):
     assert not (project.out / "trials").exists()
 
 
-def test_the_gold_badge_holds_until_the_starting_files_change(project):
+@pytest.mark.parametrize("change", [("workspace/answer/in-the-way", ""), ("task.toml", 'environment.env = {A = "b"}')])
+def test_the_gold_badge_holds_until_the_start_changes(project, change):
     project.task()
     project.matrix(axes={"harness": ["noop"]})
     check(project.path, Options(out=project.out))
     for has_badge in (True, False):
         project.run()
         assert [cell.gold for cell in summarize(project.out).cells] == [has_badge]
-        project.write("tasks/answer/workspace/answer/in-the-way", "")
+        project.write(f"tasks/answer/{change[0]}", change[1])

@@ -6,7 +6,7 @@ import time
 
 import psutil
 import pytest
-from project import OFFLINE, WANTS_42, WRITES_42, containers, until
+from project import OFFLINE, QUADRAT, WANTS_42, WRITES_42, containers, until
 from quadrat.cluster import reap, status
 from quadrat.runner.scripted import Reply, fail, say, shell
 from quadrat.scoring import summarize
@@ -168,6 +168,13 @@ def test_actors_come_from_the_worker_server_which_is_not_needed_and_does_not_lin
     until(lambda: all(map(is_gone, started)), 20)
     if victim in (None, "server"):
         assert project.sql("select status, reward from trials") == [("finished", 1)]
+
+
+def test_actors_get_more_open_files_than_a_shell_starts_with(project):
+    project.task(test="#!/bin/bash\necho $(($(ulimit -Sn) > 1024)) > /logs/verifier/reward.txt")
+    project.matrix()
+    subprocess.run(["bash", "-c", f"ulimit -Sn 1024; {QUADRAT} run . --out out"], cwd=project.root, check=True)
+    assert project.sql("select reward from trials") == [(1,)]
 
 
 def test_reap_ends_only_orphans(project):

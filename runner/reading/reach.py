@@ -1,9 +1,11 @@
 """Which of this machine's files a task may have read. Tasks are often other people's."""
 
+import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...sandboxes.folder import LITTER
 from ...scoring.errors import InputError
 
 
@@ -21,14 +23,17 @@ class Reach(os.PathLike[str]):
     folder: Path
     task: Path
     shared: tuple[Path, ...]
-    """Folders from which tasks may share files, but no hidden ones such as `.env`."""
+    """Folders from which tasks may share files, but no hidden ones. The matrix's, with its `.env`, comes first."""
 
     def __fspath__(self) -> str:
         return str(self.folder)
 
     def check(self, path: Path) -> None:
-        real, roots = path.resolve(), (root.resolve() for root in self.shared)
-        ways = (real.relative_to(root).parts for root in roots if real.is_relative_to(root))
-        is_shared = any(not any(part.startswith(".") for part in way) for way in ways)
-        if not (is_shared or real.is_relative_to(self.task.resolve())):
-            raise ValueError(f"a task may not read {real}, which is hidden or outside its set; copy it into the task")
+        """A folder is read whole, so all that is in it counts."""
+        real, task, roots = path.resolve(), self.task.resolve(), [root.resolve() for root in self.shared]
+        for each in itertools.chain([real], real.rglob(".*")):
+            ways = (each.relative_to(root).parts for root in roots if each.is_relative_to(root))
+            is_shared = any(not any(part.startswith(".") for part in set(way) - LITTER) for way in ways)
+            is_users_keys = each.name == ".env" and each.parent in (roots[0], Path.cwd())
+            if is_users_keys or not (is_shared or each.is_relative_to(task)):
+                raise ValueError(f"a task may not read {each}, which is hidden or outside its set; copy what it needs")

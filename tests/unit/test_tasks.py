@@ -216,6 +216,19 @@ def test_a_tasks_checks_read_only_what_its_set_shares(tmp_path, check, place):
         project.plan()
 
 
+@pytest.mark.parametrize(("tasks", "folder", "example"), [("tasks/*", "tasks/answer", "../.."), (".", ".", ".")])
+def test_a_task_does_not_get_the_users_keys_with_the_folder_that_holds_them(project, tasks, folder, example):
+    project.write(f"{folder}/instruction.md", "Work.")
+    project.write(
+        f"{folder}/checks.yaml", {"checks": [{"id": "a", "run": "cat .env", "examples": {"passing": example}}]}
+    )
+    project.matrix(tasks=[tasks], axes={"harness": ["noop"]})
+    assert project.plan().cells
+    project.write(".env", "KEY=1")
+    with pytest.raises(InputError, match=r"a task may not read .*/\.env"):
+        project.plan()
+
+
 def test_a_folder_over_the_limit_is_refused_before_it_is_read(project):
     project.task()
     project.matrix()
