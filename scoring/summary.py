@@ -108,12 +108,10 @@ def summarize(location: Location, metric: str = REWARD) -> Summary:
 
 
 def _reuse(cells: dict[str, Row], trials: pa.Table) -> Iterator[str]:
+    if "reused_from" not in trials.column_names:
+        return
     days = defaultdict(list)
-    for trial in (
-        trials.select(["cell_id", "reused_from", "started_at"]).drop_null().to_pylist()
-        if "reused_from" in trials.column_names
-        else ()
-    ):
+    for trial in trials.select(["cell_id", "reused_from", "started_at"]).drop_null().to_pylist():
         days[arm_name(cells[trial["cell_id"]]["labels"])].append(trial["started_at"].date())
     for arm, own in days.items():
         when = f"on {own[0]}" if min(own) == max(own) else f"from {min(own)} to {max(own)}"

@@ -18,15 +18,14 @@ def within(root: Path, name: str | Path) -> Path:
 
 @dataclass(frozen=True)
 class Reach(os.PathLike[str]):
-    """The folder that a task's file of checks counts its paths from, and where they may lead."""
+    """A task's folder, from which its checks count their paths, and where those may lead."""
 
-    folder: Path
     task: Path
     shared: tuple[Path, ...]
     """Folders from which tasks may share files, but no hidden ones. The matrix's, with its `.env`, comes first."""
 
     def __fspath__(self) -> str:
-        return str(self.folder)
+        return str(self.task)
 
     def check(self, path: Path) -> None:
         """A folder is read whole, so all that is in it counts."""

@@ -110,7 +110,7 @@ def load_task(path: Path) -> Task:
 
 
 def with_own_files(task: Task, shared: tuple[Path, ...]) -> Task:
-    checks = task_checks(task.path, task.has_tests, Reach(task.path, task.path, shared))
+    checks = task_checks(task.path, task.has_tests, Reach(task.path, shared))
     return dataclasses.replace(task, checks=checks, persona=read_persona(within(task.path, "persona.md")))
 
 
