@@ -118,7 +118,7 @@ class TestInOneRay:
         project.matrix(axes={"model": [SONNET]}, trials=24, concurrency=24)
         assert project.run().missing == 0
         assert project.sql("select distinct status from attempts") == [("finished",)]
-        assert 0 < len(refusals) < server.calls
+        assert 0 < len(refusals) < server.calls * 2 / 3  # with back-off alone, about as many as there are calls
 
     def test_a_cell_that_keeps_failing_is_given_up(self, project):
         project.task()

@@ -2,13 +2,12 @@
 
 import asyncio
 import math
-import time
 from collections import deque
 from collections.abc import Callable
 
-SHRINK, GROW = 0.6, 0.25
-SETTLE_SECONDS = 1.0
-"""Refusals that come this soon after one another are one signal."""
+SHRINK, GROW = 2, 0.25
+"""Calls in flight, for each refusal and each success. They balance where one try in nine is refused, so an overloaded
+provider that turns away a few calls at random does not bring a run to a crawl."""
 
 
 class Throttle:
@@ -17,7 +16,7 @@ class Throttle:
     def __init__(self, announce: Callable[[float], None]) -> None:
         self.window, self._in_flight = math.inf, 0
         self._announce = announce
-        self._shrunk_at = self._held_until = -math.inf
+        self._held_until = -math.inf
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     async def enter(self) -> None:
@@ -40,17 +39,17 @@ class Throttle:
         """The provider refused one of this gateway's calls. The other gateways hear of it."""
         self._announce(wait)
         self.slow_down(wait)
+        self.window = max(1, self.window - SHRINK)
 
     def slow_down(self, wait: float) -> None:
-        now = time.monotonic()
-        if now - self._shrunk_at > SETTLE_SECONDS and self._in_flight:
-            self.window, self._shrunk_at = max(1, min(self.window, self._in_flight) * SHRINK), now
+        """Let in no more calls than are in flight now, and none for `wait` seconds."""
+        self.window, now = min(self.window, self._in_flight or math.inf), asyncio.get_running_loop().time()
         if now + wait > self._held_until:
             self._held_until = now + wait
             asyncio.get_running_loop().call_later(wait + 0.01, self._admit)
 
     def _admit(self) -> None:
-        while self._waiting and self._in_flight < self.window and time.monotonic() >= self._held_until:
+        while self._waiting and self._in_flight < self.window and asyncio.get_running_loop().time() >= self._held_until:
             if not (turn := self._waiting.popleft()).done():
                 self._in_flight += 1
                 turn.set_result(None)
