@@ -4,8 +4,10 @@ Ray has no switch for them, so this reaches into Ray 2.61, the version that Quad
 """
 
 import contextlib
+import functools
 import importlib
 import inspect
+import time
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -36,5 +38,17 @@ def without_helpers() -> Iterator[None]:
             return start_raylet(**given)
 
     unused = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
-    with mock.patch.multiple(node.Node, **unused), mock.patch.object(services, "start_raylet", start_alone):
+    with (
+        mock.patch.multiple(node.Node, **unused),
+        mock.patch.object(services, "start_raylet", start_alone),
+        mock.patch.multiple(node, **_quick_polls(raylet)),
+    ):
         yield
+
+
+def _quick_polls(raylet: Any) -> dict[str, Any]:
+    """Ray would wait a tenth of a second for each of its two servers, which are up in a quarter of that."""
+    return {
+        "wait_for_persisted_port": functools.partial(raylet.wait_for_persisted_port, poll_interval_ms=3),
+        "time": mock.Mock(wraps=time, sleep=lambda seconds: time.sleep(seconds / 5)),
+    }
