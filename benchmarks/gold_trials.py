@@ -18,7 +18,7 @@ SHELL = ["bash", "-c", f"{SOLUTION}; exit $({TEST})"]
 RUN_EACH = "import os, sys; os._exit([os.spawnv(0, '/bin/bash', ['bash', '-c', s]) for s in sys.argv[1:]][-1])"
 PYTHON = ["python3", "-ISBc", RUN_EACH, SOLUTION, f"exit $({TEST})"]
 EMPTY_ACTOR = """
-from quadrat.cluster.ray_session import private_ray
+from quadrat.cluster.startup.ray_session import private_ray
 with private_ray():
     import ray
     ray.get(ray.remote(type("Empty", (), {"ping": lambda self: None})).remote().ping.remote())

@@ -9,10 +9,10 @@ import time
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from quadrat.scoring.catalog import Catalog, fingerprint
-from quadrat.scoring.files import Files
-from quadrat.scoring.publisher import CELLS, Publisher
-from quadrat.scoring.store import ATTEMPTS_PER_SHARD
+from quadrat.scoring.storage.catalog import Catalog, fingerprint
+from quadrat.scoring.storage.files import Files
+from quadrat.scoring.storage.publisher import CELLS, Publisher
+from quadrat.scoring.storage.store import ATTEMPTS_PER_SHARD
 from quadrat.scoring.tables import FORMAT, TOKENS, schema
 
 from .measure import QUADRAT, write

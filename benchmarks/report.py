@@ -12,9 +12,9 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 from quadrat.scoring import transcript
-from quadrat.scoring.catalog import fingerprint
 from quadrat.scoring.checks import Rule
-from quadrat.scoring.store import Store
+from quadrat.scoring.storage.catalog import fingerprint
+from quadrat.scoring.storage.store import Store
 from quadrat.scoring.tables import TOKENS
 
 from .measure import timed

@@ -85,7 +85,7 @@ def _detach(matrix: "Location", options: "Options") -> int:
 
 
 def _run(matrix: "Location", options: "Options") -> int:
-    from ..cluster.ray_session import head_start
+    from ..cluster.startup.ray_session import head_start
     from ..runner.options import dotenv
 
     with dotenv(matrix), head_start(options.address):  # before the slow imports

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from ..scoring.comparison import Comparison
-from ..scoring.composites import Composite
 from ..scoring.exporting import csv_text
 from ..scoring.figures import Figure, Figures
-from ..scoring.noise import Noise
+from ..scoring.stats.comparison import Comparison
+from ..scoring.stats.composites import Composite
+from ..scoring.stats.noise import Noise
 from ..scoring.tables import Row
 from ..scoring.wording import usd
 from .grid import NOTHING, markdown_text

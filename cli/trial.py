@@ -9,7 +9,7 @@ from typing import Any
 
 from ..scoring.checks import REWARD, TESTS
 from ..scoring.results import Location
-from ..scoring.shard import total
+from ..scoring.storage.shard import total
 from ..scoring.tables import TOKENS, UPTAKE, Row
 from ..scoring.transcript import MAIN, SIDE, Event
 from ..scoring.trial import Trial, show

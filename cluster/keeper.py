@@ -18,8 +18,8 @@ from collections.abc import Sequence
 
 from ..sandboxes.tar import tarfile
 from ..scoring.errors import InputError
-from ..scoring.files import Files
-from .launcher_process import find_launcher
+from ..scoring.storage.files import Files
+from .detached.launcher_process import find_launcher
 
 MODULE = "quadrat.cluster.keeper"
 KEY, STARTED, ENDED = (f"[job] {words}" for words in ("public key ", "started", "ended with exit code "))
@@ -98,7 +98,7 @@ def _receive(name: str, parts: int) -> bytes:
     """Announce a new key, and take what the submitter seals with it out of Ray's store."""
     from ray._raylet import GcsClient  # pyright: ignore
 
-    from .sealing import Recipient
+    from .detached.sealing import Recipient
 
     recipient, store = Recipient(), GcsClient(address=os.environ["RAY_ADDRESS"])
     print(f"{KEY}{recipient.public_key}", flush=True)

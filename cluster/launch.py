@@ -16,21 +16,21 @@ from ..runner.trials.attempt import now
 from ..sandboxes import SandboxError, chromium, open_backend
 from ..sandboxes.backend import Backends
 from ..scoring.billing import bill
-from ..scoring.catalog import Catalog, fingerprint
 from ..scoring.checks import score
 from ..scoring.errors import Incomplete, InputError
 from ..scoring.results import Location, Results
-from ..scoring.store import Store
-from .backlog import Backlog, Job
-from .books import Books
-from .forecast import Forecast
-from .ledger import Ledger
-from .messages import Terms
+from ..scoring.storage.catalog import Catalog, fingerprint
+from ..scoring.storage.store import Store
+from .actors.messages import Terms
 from .ownership import labels_for
-from .progress import Progress
-from .ray_session import head_start, is_connected, joined_ray, private_ray
 from .reuse import copy_trials
-from .sizing import size_up
+from .scheduling.backlog import Backlog, Job
+from .scheduling.books import Books
+from .scheduling.forecast import Forecast
+from .scheduling.ledger import Ledger
+from .scheduling.progress import Progress
+from .scheduling.sizing import size_up
+from .startup.ray_session import head_start, is_connected, joined_ray, private_ray
 
 STORE_OUTAGE_SECONDS = 300
 
@@ -108,7 +108,7 @@ def carry_out(plan: Plan, watcher: Watcher) -> Outcome:
 
 
 def _enter_race(plan: Plan) -> None:
-    from ..scoring.sequential import shuffled  # it loads SciPy
+    from ..scoring.stats.sequential import shuffled  # it loads SciPy
 
     if plan.options.only:
         raise InputError("--until-decided races the whole matrix, so it cannot go with --only")
@@ -168,8 +168,8 @@ def _work(plan: Plan, images: Prepared, books: Books, backlog: Backlog, show: Ca
     )
 
     async def coordinate() -> str | None:
-        from .coordinator import Coordinator  # only now, since Ray reads its settings when it is imported
-        from .crew import Crew, nodes
+        from .scheduling.coordinator import Coordinator  # only now, since Ray reads its settings when it is imported
+        from .scheduling.crew import Crew, nodes
 
         on_node = {name: backend.takes_room for name, backend in kinds.items()}
         sizing = size_up(plan.cells, on_node, nodes(), min(plan.concurrency, backlog.total), not terms.is_remote)

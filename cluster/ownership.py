@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import psutil
 
 from ..sandboxes import Backend, SandboxError
-from ..scoring.catalog import fingerprint
+from ..scoring.storage.catalog import fingerprint
 
 if TYPE_CHECKING:  # it loads PyArrow, which an actor does without
-    from ..scoring.files import Files
+    from ..scoring.storage.files import Files
 
 RESULTS, RUN, ATTEMPT, MACHINE, PROCESS = (
     f"quadrat.{name}" for name in ("results", "run", "attempt", "machine", "process")

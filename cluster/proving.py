@@ -6,8 +6,8 @@ from collections import defaultdict
 
 from ..runner.checks.proof import GOLD, Proof, cases, findings, variants
 from ..runner.options import Options
-from ..scoring.files import Files
 from ..scoring.results import Location, Results
+from ..scoring.storage.files import Files
 from ..scoring.summary import PROOF, start_of, summarize
 from .launch import Watcher, carry_out, planned
 

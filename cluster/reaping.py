@@ -7,9 +7,9 @@ from ..runner.blocking import wait_for
 from ..runner.options import dotenv
 from ..sandboxes import SandboxError, backends
 from ..sandboxes.backend import Backends
-from ..scoring.files import Files
 from ..scoring.results import Location
-from ..scoring.store import has_writer
+from ..scoring.storage.files import Files
+from ..scoring.storage.store import has_writer
 from .ownership import MACHINE, PROCESS, RESULTS, end_orphans, folder_mark, process_mark, this_machine
 
 

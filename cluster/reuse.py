@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from ..runner.cells.cell import Cell
 from ..scoring.outcomes import KEPT
 from ..scoring.results import Location, Results
-from ..scoring.shard import PART, Record
-from ..scoring.store import Store
+from ..scoring.storage.shard import PART, Record
+from ..scoring.storage.store import Store
 from ..scoring.tables import TOKENS, Row
 
 TOTALS = *TOKENS, "turns", "cost_usd", "billed_usd", "user_cost_usd", "grader_cost_usd"

@@ -11,8 +11,8 @@ from typing import Literal
 
 from ..scoring.errors import InputError
 from ..scoring.results import Location, Results
-from ..scoring.store import has_writer
-from .progress import Progress
+from ..scoring.storage.store import has_writer
+from .scheduling.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def store_keys(location: Location) -> contextlib.AbstractContextManager[None]:
 
 
 def _ask_head(location: Location, address: str) -> RunStatus:
-    from .dashboard import Dashboard
+    from .detached.dashboard import Dashboard
 
     output = Dashboard(address).output_of(shlex.join(["python", "-Pm", __name__, os.fspath(location)]))
     last = output.strip().rpartition("\n")[2]

@@ -7,9 +7,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..sandboxes.backend import Backends
-from ..scoring.catalog import Catalog
 from ..scoring.errors import InputError, suggest
 from ..scoring.results import Location, Results
+from ..scoring.storage.catalog import Catalog
 from ..scoring.tables import Row
 from ..scoring.wording import said_once
 from .blocking import wait_for

@@ -1,8 +1,4 @@
 from .atif import to_atif as to_atif
-from .comparison import Comparison as Comparison
-from .comparison import compare as compare
-from .composites import Composite as Composite
-from .composites import composite as composite
 from .errors import Incomplete as Incomplete
 from .errors import InputError as InputError
 from .exclusion import exclude as exclude
@@ -11,11 +7,15 @@ from .exporting import export as export
 from .exporting import flat_table as flat_table
 from .figures import Figures as Figures
 from .figures import figures as figures
-from .noise import Noise as Noise
-from .noise import noise as noise
 from .report import report as report
 from .results import Results as Results
 from .results import reduce as reduce
+from .stats.comparison import Comparison as Comparison
+from .stats.comparison import compare as compare
+from .stats.composites import Composite as Composite
+from .stats.composites import composite as composite
+from .stats.noise import Noise as Noise
+from .stats.noise import noise as noise
 from .summary import Summary as Summary
 from .summary import summarize as summarize
 from .transcript import Event as Event

@@ -7,7 +7,7 @@ from typing import Any
 
 from .outcomes import Status
 from .results import Results
-from .shard import charge
+from .storage.shard import charge
 
 COLUMNS = "status", "sandbox_cost_usd", "lost_usd"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from .errors import InputError
 from .outcomes import KEPT
 from .results import Location, Results
-from .store import Store
+from .storage.store import Store
 from .tables import Row
 from .trial import find_attempts
 

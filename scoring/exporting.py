@@ -16,10 +16,10 @@ from . import transcript
 from .atif import to_atif
 from .checks import REWARD
 from .errors import InputError, suggest
-from .files import Files
 from .results import Location, Results
-from .shard import total
-from .store import shard_of
+from .storage.files import Files
+from .storage.shard import total
+from .storage.store import shard_of
 from .tables import Row
 from .trial import Trial
 

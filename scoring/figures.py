@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from .checks import REWARD, ROUNDING
 from .errors import InputError, suggest
-from .intervals import Interval, mean_interval
 from .results import Location, Results
-from .samples import EFFORT, Sample, grouped, is_pass_fail, is_unit, lower_is_better, pooled, samples
-from .sequential import always_valid, standing
+from .stats.intervals import Interval, mean_interval
+from .stats.samples import EFFORT, Sample, grouped, is_pass_fail, is_unit, lower_is_better, pooled, samples
+from .stats.sequential import always_valid, standing
 from .tables import Row
 
 

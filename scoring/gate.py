@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, cast, get_args
 
-from . import journal
 from .checks import Grade, Rule, Severity, Sheet, score, standing
 from .outcomes import KEPT, Status
 from .results import Results
-from .shard import Shard
+from .storage import journal
+from .storage.shard import Shard
 from .tables import Row
 
 State = Literal["seen", "failed", "ungraded", "stale", "never run", "passed", "not applicable"]

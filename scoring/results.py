@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from .catalog import Catalog
 from .errors import InputError
-from .files import Files
-from .publisher import CELLS, Publisher
-from .store import Busy, Store, has_writer, shard_of
+from .storage.catalog import Catalog
+from .storage.files import Files
+from .storage.publisher import CELLS, Publisher
+from .storage.store import Busy, Store, has_writer, shard_of
 from .tables import Row, schema
 
 Location = str | os.PathLike[str]

@@ -8,15 +8,15 @@ import pyarrow as pa
 
 from . import billing, effort
 from .billing import Bill, bill
-from .catalog import fingerprint
 from .checks import REWARD
 from .effort import Effort, efforts, pc
 from .errors import InputError, suggest
 from .left_out import NOT_RUN, Absences, LeftOut
 from .outcomes import Status
 from .results import Location, Results
-from .samples import arm_name, equal_to, metric_names, scores_of
-from .sequential import standing
+from .stats.samples import arm_name, equal_to, metric_names, scores_of
+from .stats.sequential import standing
+from .storage.catalog import fingerprint
 from .tables import UPTAKE, Row
 from .wording import plural, said_once
 

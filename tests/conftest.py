@@ -20,7 +20,7 @@ def project(tmp_path):
 @pytest.fixture(scope="module")
 def shared_ray():
     """One Ray for a module's calls of `run`, which would each start their own."""
-    from quadrat.cluster.ray_session import private_ray
+    from quadrat.cluster.startup.ray_session import private_ray
 
     with private_ray():
         yield

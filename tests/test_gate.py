@@ -8,7 +8,7 @@ from quadrat.cli.gate import print_gate
 from quadrat.runner import Options, demo_matrix
 from quadrat.runner.gating import gate
 from quadrat.scoring import InputError, exclude
-from quadrat.scoring.store import Store
+from quadrat.scoring.storage.store import Store
 from unit.test_store import begin, start
 
 CHECKS = [

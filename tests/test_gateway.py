@@ -22,7 +22,7 @@ from quadrat.runner.gateway.providers import Price, Provider, resolve
 from quadrat.runner.gateway.server import Gateway
 from quadrat.runner.gateway.session import Caps
 from quadrat.runner.scripted import Reply, ScriptedServer, call, delegate, fail, mcp, say, shell, skill
-from quadrat.scoring.shard import charge
+from quadrat.scoring.storage.shard import charge
 from quadrat.scoring.tables import TOKENS
 
 APIS = ["anthropic", "openai-chat", "openai-responses"]

@@ -15,7 +15,7 @@ import pytest
 from nodes import Cluster, free_port
 from project import WRITES_42, until
 from quadrat.cluster import logs, status, stop
-from quadrat.cluster.bundle import pack
+from quadrat.cluster.detached.bundle import pack
 from quadrat.runner import Options, plan
 from quadrat.runner.scripted import say, shell
 from quadrat.scoring import Results

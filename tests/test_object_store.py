@@ -11,9 +11,10 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from quadrat.scoring import InputError, Results, exclude, lock, show, summarize
-from quadrat.scoring.files import Files
-from quadrat.scoring.store import Busy, Store, Usurped, has_writer
+from quadrat.scoring import InputError, Results, exclude, show, summarize
+from quadrat.scoring.storage import lock
+from quadrat.scoring.storage.files import Files
+from quadrat.scoring.storage.store import Busy, Store, Usurped, has_writer
 from s3 import s3, s3_server  # noqa: F401
 from unit.test_store import begin, call, cell, finish, small_shards, start
 

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 from quadrat.scoring import InputError
 from quadrat.scoring.report import detail, report
-from quadrat.scoring.store import Store
+from quadrat.scoring.storage.store import Store
 from quadrat.scoring.transcript import Event, dump
 
 sys.path.append(str(ROOT := Path(__file__).parents[1]))

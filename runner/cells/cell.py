@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...sandboxes import Folder, Image, Spec
-from ...scoring.catalog import fingerprint
 from ...scoring.checks import Rule
+from ...scoring.storage.catalog import fingerprint
 from ...scoring.tables import Row
 from ..checks.check import Check
 from ..checks.rules import rules_of

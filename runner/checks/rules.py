@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...sandboxes import Folder
-from ...scoring.catalog import fingerprint
 from ...scoring.checks import TESTS, Rule
+from ...scoring.storage.catalog import fingerprint
 from ..tasks.task import Task
 from ..tasks.variables import fill
 from .check import KINDS, Check

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from ...scoring.catalog import fingerprint
 from ...scoring.errors import InputError
+from ...scoring.storage.catalog import fingerprint
 from ..checks.check import Anchor, Script
 from ..reading.documents import FRONT_MATTER, Model, parse_yaml, read_text, validate
 from ..reading.units import Count, Dollars, Many, Prose

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...sandboxes import Folder
-from ...scoring.catalog import fingerprint
+from ...scoring.storage.catalog import fingerprint
 from ...scoring.tool_kinds import uses
 from ...scoring.transcript import Event
 from ..reading.documents import error_at

@@ -15,7 +15,7 @@ from ...sandboxes.backend import MAIN, Mount, Service
 from ...sandboxes.folder import build_context
 from ...sandboxes.sandbox import AGENT_LOGS, ARTIFACT_LOGS, VERIFIER_LOGS
 from ...sandboxes.toolbox import architecture
-from ...scoring.catalog import fingerprint
+from ...scoring.storage.catalog import fingerprint
 from ..reading.documents import Map, Seq, Text, error_at, key_of, read_text, read_yaml, validate
 from ..reading.reach import within
 from .compose_file import ComposeFile, ComposeService, Volume

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from ...scoring.catalog import fingerprint
+from ...scoring.storage.catalog import fingerprint
 
 TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
 EMBEDDED = re.compile(r"\$\{([^}:]+)(?::-([^}]*))?\}")

@@ -5,11 +5,11 @@ import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from ..composites import Anchor, composite
 from ..errors import InputError
-from ..files import Files
 from ..gate import Gate, decide
 from ..results import Location, Results
+from ..stats.composites import Anchor, composite
+from ..storage.files import Files
 from ..summary import Summary, summarize
 from ..wording import plural
 from .answers import answer

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..comparison import Comparison, Lift, compare
-from ..composites import Composite
 from ..errors import InputError
 from ..figures import Figure, figures
-from ..noise import noise
 from ..results import Results
+from ..stats.comparison import Comparison, Lift, compare
+from ..stats.composites import Composite
+from ..stats.noise import noise
 from ..tables import Row
 from ..wording import plural
 from .detail import HIDDEN

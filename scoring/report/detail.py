@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..exporting import read_transcript
-from ..files import Files
 from ..results import Results
+from ..storage.files import Files
 from ..tables import TOKENS, Row
 from ..transcript import MAIN, Event
 

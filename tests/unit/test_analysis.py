@@ -8,7 +8,7 @@ from quadrat.cli import commands
 from quadrat.cli.main import parser
 from quadrat.scoring import InputError, compare, composite, figures, noise, summarize
 from quadrat.scoring.checks import Rule
-from quadrat.scoring.store import Store
+from quadrat.scoring.storage.store import Store
 from unit.test_store import call, cell, finish, start
 
 

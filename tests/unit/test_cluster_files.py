@@ -14,7 +14,7 @@ import kubernetes_validate
 import pytest
 import yaml
 from quadrat.cli.main import parser
-from quadrat.cluster.jobs import STOP_SECONDS
+from quadrat.cluster.detached.jobs import STOP_SECONDS
 
 ROOT = Path(__file__).parents[2]
 FILES = ROOT / "configs/cluster"

@@ -12,7 +12,7 @@ import pytest
 from quadrat.scoring import InputError, exclude, show, tables, transcript
 from quadrat.scoring.atif import to_atif
 from quadrat.scoring.exporting import csv_text, export, flat_table
-from quadrat.scoring.store import Store
+from quadrat.scoring.storage.store import Store
 from test_store import begin, cell, finish
 
 DOCS = (Path(__file__).parents[2] / "docs/results.md").read_text()

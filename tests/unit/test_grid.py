@@ -10,7 +10,7 @@ from quadrat.cli.grid import print_reduction
 from quadrat.cli.text import count, duration, figure, plain
 from quadrat.cli.trial import print_trial
 from quadrat.scoring import Event, reduce, transcript
-from quadrat.scoring.store import Store
+from quadrat.scoring.storage.store import Store
 from quadrat.scoring.wording import usd
 from unit.test_store import begin, cell, finish, start
 

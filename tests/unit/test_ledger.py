@@ -4,8 +4,8 @@ import asyncio
 
 from hypothesis import given
 from hypothesis import strategies as st
-from quadrat.cluster.block import Block
-from quadrat.cluster.ledger import Ledger
+from quadrat.cluster.actors.block import Block
+from quadrat.cluster.scheduling.ledger import Ledger
 
 CALL = st.tuples(st.floats(0.01, 2), st.floats(0, 1), st.integers(0, 5))  # worst case, share used, time taken
 ATTEMPT = st.lists(st.lists(CALL, max_size=4), min_size=1, max_size=3)  # sessions that run side by side

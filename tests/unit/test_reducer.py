@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from quadrat.scoring import InputError, reduce, summarize
 from quadrat.scoring.effort import efforts
-from quadrat.scoring.store import Store
+from quadrat.scoring.storage.store import Store
 from quadrat.scoring.tables import TOKENS, schema
 from unit.test_store import begin, call, cell, finish, select, small_shards, start
 

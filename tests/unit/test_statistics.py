@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-from quadrat.scoring.comparison import Side, judge
-from quadrat.scoring.comparison import Test as Judging
-from quadrat.scoring.intervals import difference, mean_interval
-from quadrat.scoring.noise import components
-from quadrat.scoring.samples import Sample
-from quadrat.scoring.sequential import Race, always_valid
+from quadrat.scoring.stats.comparison import Side, judge
+from quadrat.scoring.stats.comparison import Test as Judging
+from quadrat.scoring.stats.intervals import difference, mean_interval
+from quadrat.scoring.stats.noise import components
+from quadrat.scoring.stats.samples import Sample
+from quadrat.scoring.stats.sequential import Race, always_valid
 from scipy import stats
 
 ONE = np.ones(1)

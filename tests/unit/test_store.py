@@ -19,11 +19,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from quadrat.scoring import InputError, Results, exclude, include, reduce, show, summarize
-from quadrat.scoring import store as store_module
-from quadrat.scoring.catalog import fingerprint
 from quadrat.scoring.checks import Rule
-from quadrat.scoring.files import Files
-from quadrat.scoring.store import Busy, Store, has_writer
+from quadrat.scoring.storage import store as store_module
+from quadrat.scoring.storage.catalog import fingerprint
+from quadrat.scoring.storage.files import Files
+from quadrat.scoring.storage.store import Busy, Store, has_writer
 from quadrat.scoring.tables import SHARDED, TOKENS
 
 

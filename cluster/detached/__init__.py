@@ -1,0 +1,1 @@
+"""Runs that outlive their terminal, here or as Ray jobs."""

@@ -1,0 +1,1 @@
+"""How sure a figure is: intervals, comparisons, composites, noise and races."""
