@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import aiodocker
+from quadrat.runner.trials.work import NOT_STATE
+from quadrat.sandboxes import Spec, lease, open_backend
 from quadrat.sandboxes.docker_engine import root_config
+from quadrat.sandboxes.folder import Folder
 
 from .measure import IMAGE, Row, Timing, run_quadrat, timed, write
 
@@ -61,9 +64,14 @@ def many(options, scratch: Path) -> Iterator[Row]:
     best = max(rivals, key=lambda each: each.rate) if len(rivals) == 2 else None
     yield Row.beside(f"{few:,} gold trials on Docker", on_docker, best, 8)
     yield Row.beside("the floor: the engine alone", asyncio.run(with_no_runner(few, SHELL)), best, None)
-    floor = asyncio.run(with_no_runner(few, PYTHON))
-    floor = floor._replace(seconds=floor.seconds + timed([sys.executable, "-c", EMPTY_ACTOR], scratch))
-    yield Row.beside("the floor: with Python in each container, and an empty actor's start", floor, best, None)
+    empty_actor = timed([sys.executable, "-c", EMPTY_ACTOR], scratch)
+    for name, work in (
+        ("Python in each container", with_no_runner(few, PYTHON)),
+        ("the guest and its archives", with_no_results(few, scratch / "a/docker/task")),
+    ):
+        floor = asyncio.run(work)
+        floor = floor._replace(seconds=floor.seconds + empty_actor)
+        yield Row.beside(f"the floor: {name}, and an empty actor's start", floor, best, None)
     yield Row.beside(f"{lots:,} gold trials on local", on_local, best, 40)
 
 
@@ -82,6 +90,28 @@ async def with_no_runner(trials: int, command: list[str]) -> Timing:
     async with aiodocker.Docker() as engine:
         rewards = await asyncio.gather(*(trial() for _ in range(trials)))
     return Timing.of("No runner", trials, time.perf_counter() - start, rewards)
+
+
+async def with_no_results(trials: int, task: Path) -> Timing:
+    """What a trial has to do in its sandbox, from a process that is already running and throws the archives away."""
+    docker, spec, turns = open_backend("docker"), Spec(image=IMAGE, network="none"), asyncio.Semaphore(8)
+    solution, tests = Folder.scan(task / "solution", script="solve.sh"), Folder.scan(task / "tests", script="test.sh")
+
+    async def discard(data: bytes) -> None: ...
+
+    async def trial() -> float:
+        async with turns, lease(docker, spec, image, {}) as box:
+            await box.put(solution, "/solution")
+            await box.run("/solution/solve.sh")
+            await asyncio.gather(box.get(box.workdir, discard), box.get_changes(box.ready_at, discard, NOT_STATE))
+            await box.put(tests, "/tests")
+            await box.run("/tests/test.sh")
+            return float(await box.read("/logs/verifier/reward.txt"))
+
+    image, start = await docker.prepare(spec), time.perf_counter()
+    rewards = await asyncio.gather(*(trial() for _ in range(trials)))
+    await docker.close()
+    return Timing.of("No results", trials, time.perf_counter() - start, rewards)
 
 
 def one(options, scratch: Path) -> Iterator[Row]:

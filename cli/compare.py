@@ -1,12 +1,9 @@
 """What `quadrat compare` prints, and `reduce` when it groups, weighs or splits the noise."""
 
-import csv
 import json
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from ..scoring.exporting import csv_text
 from ..scoring.figures import Figure, Figures
 from ..scoring.stats.comparison import Comparison
 from ..scoring.stats.composites import Composite
@@ -14,6 +11,7 @@ from ..scoring.stats.noise import Noise
 from ..scoring.tables import Row
 from ..scoring.wording import usd
 from .grid import NOTHING, markdown_text
+from .tabular import print_csv
 from .text import aligned, figure, one_line, trouble
 
 
@@ -105,8 +103,6 @@ def _print(
         if format == "json":
             print(json.dumps(records, indent=2))
         else:
-            writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-            for row in (*records[:1], *(record.values() for record in records)):
-                writer.writerow(csv_text(one_line(value)) if isinstance(value, str) else value for value in row)
+            print_csv([*records[:1], *(record.values() for record in records)], is_quoted=True)
         for note in notes:
             trouble(note)

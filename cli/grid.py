@@ -1,6 +1,5 @@
 """What `quadrat reduce` prints."""
 
-import csv
 import functools
 import itertools
 import json
@@ -14,10 +13,10 @@ from rich.text import Text
 
 from ..scoring.checks import REWARD
 from ..scoring.errors import InputError, suggest
-from ..scoring.exporting import csv_text
 from ..scoring.results import Location, reduce
 from ..scoring.summary import CellSummary, Summary, summarize
 from ..scoring.wording import plural, usd
+from .tabular import print_csv
 from .text import UNKNOWN, bill_line, console, count, figure, one_line, trouble
 
 FORMATS = ("table", "json", "csv", "markdown")
@@ -50,10 +49,8 @@ def _print_rows(location: Location, format: str) -> None:
     cells = reduce(location)
     if format == "json":
         print(json.dumps(cells.to_pylist(), indent=2))
-        return
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    for row in (cells.column_names, *(row.values() for row in cells.to_pylist())):
-        writer.writerow(csv_text(one_line(value)) if isinstance(value, str) else value for value in row)
+    else:
+        print_csv([cells.column_names, *(row.values() for row in cells.to_pylist())], is_quoted=False)
 
 
 def _print_table(summary: Summary) -> None:

@@ -19,15 +19,15 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _label(text: str) -> tuple[str, str]:
+def _label(text: str, shape: str = "AXIS=VALUE") -> tuple[str, str]:
     axis, _, value = text.partition("=")
     if not value:
-        raise argparse.ArgumentTypeError(f"{text!r} is not AXIS=VALUE")
+        raise argparse.ArgumentTypeError(f"{text!r} is not {shape}")
     return axis.strip(), value.strip()
 
 
 def _selection(text: str) -> tuple[str, list[str]]:
-    axis, values = _label(text)
+    axis, values = _label(text, "AXIS=VALUE or AXIS=V1,V2")
     return axis, [value.strip() for value in values.split(",")]
 
 

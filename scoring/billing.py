@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+
+import pyarrow as pa
 
 from .outcomes import Status
 from .results import Results
@@ -30,7 +31,7 @@ class Bill:
         return sum(self.usd.values())
 
 
-def bill(results: Results, attempts: Any = None) -> Bill:
+def bill(results: Results, attempts: pa.Table | None = None) -> Bill:
     """`attempts` is that table, from a caller that has read it already."""
     spent = Bill()
     calls = results.table("calls", ["role", "cost_usd", "billed_usd", "reserved_usd", "complete"])  # maybe millions

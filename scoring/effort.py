@@ -4,11 +4,10 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute
 
+from .compute import pc
 from .tables import TOKENS
 
-pc: Any = pyarrow.compute  # its functions are made on import
 COLUMNS = "cell_id", "limit_hit", "minutes", "cost_usd", *TOKENS, "minutes_by_part", "cost_by_part"
 
 

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from . import transcript
 from .atif import to_atif
 from .checks import REWARD
+from .compute import equal_to, pc
 from .errors import InputError, suggest
 from .results import Location, Results
 from .storage.files import Files
@@ -65,7 +65,7 @@ def _flat(results: Results) -> pa.Table:
             for key in sorted({key for each in maps for key in each}):
                 columns[f"{name}.{key}"] = pa.array([each.get(key) for each in maps], pa.float64())
         else:
-            columns[name] = pc.call_function("binary_join", [column, ", "]) if pa.types.is_list(column.type) else column
+            columns[name] = pc.binary_join(column, ", ") if pa.types.is_list(column.type) else column
     keys = trials["attempt_id"].to_pylist()
     leases = [row for name in ("attempts", "gradings") for row in results.rows(name, ["attempt_id", COSTS[-1]])]
     leased = _by_attempt(leases)
@@ -75,8 +75,8 @@ def _flat(results: Results) -> pa.Table:
     columns["transcript"] = pa.array(map(_transcript_name, keys), pa.string())
     scores = results.table("scores", ["attempt_id", "metric", "value"])
     for metric in sorted(set(scores["metric"].unique().to_pylist()) - {REWARD}):
-        own = scores.filter(pc.field("metric") == metric)
-        places = pc.call_function("index_in", [trials["attempt_id"]], pc.SetLookupOptions(own["attempt_id"]))
+        own = equal_to(scores, "metric", metric)
+        places = pc.index_in(trials["attempt_id"], own["attempt_id"])
         columns[f"metric.{metric}"] = own["value"].take(places)
     return pa.table(columns, metadata=trials.schema.metadata)
 

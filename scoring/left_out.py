@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from .effort import pc
+from .compute import pc
 from .outcomes import KEPT
 from .tables import Row
 

@@ -9,12 +9,13 @@ import pyarrow as pa
 from . import billing, effort
 from .billing import Bill, bill
 from .checks import REWARD
-from .effort import Effort, efforts, pc
+from .compute import equal_to, pc
+from .effort import Effort, efforts
 from .errors import InputError, suggest
 from .left_out import NOT_RUN, Absences, LeftOut
 from .outcomes import Status
 from .results import Location, Results
-from .stats.samples import arm_name, equal_to, metric_names, scores_of
+from .stats.samples import arm_name, metric_names, scores_of
 from .stats.sequential import standing
 from .storage.catalog import fingerprint
 from .tables import UPTAKE, Row

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..checks import REWARD
@@ -46,10 +45,6 @@ def arm_name(labels: Mapping[str, str]) -> str:
 
 def metric_names(results: Results) -> list[str]:
     return sorted(results.table("cells", ["metric"])["metric"].unique().to_pylist())
-
-
-def equal_to(table: pa.Table, column: str, text: str) -> pa.Table:
-    return table.filter(pc.field(column) == text)
 
 
 def scores_of(results: Results, metric: str) -> pa.Table:
