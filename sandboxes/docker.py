@@ -18,7 +18,7 @@ from filelock import AsyncFileLock
 
 from .backend import MAIN, Backend, Image, Lease, Spec, combined_id
 from .channel import guest_command
-from .docker_build import bases_to_pull, build
+from .docker_build import bases_to_pull, build, stored_dockerfile
 from .docker_engine import Container, engine_errors, limits, remove, root_config
 from .docker_stack import VOLUME, Stack, remove_volume
 from .errors import SandboxError, Unavailable
@@ -137,11 +137,15 @@ class Docker(Backend):
         async with AsyncFileLock(cache_folder("locks") / name.encode().hex()[-200:]):
             if details := await self._inspect(name):
                 return details
-            for base in bases_to_pull(spec):
-                if not await self._inspect(base):
-                    await self._pull(base)
-            await (build(self._engine, spec, name) if spec.context else self._pull(name))
+            await (self._build(spec, name) if spec.context else self._pull(name))
             return await self._engine.images.inspect(name)
+
+    async def _build(self, spec: Spec, name: str) -> None:
+        dockerfile = await asyncio.to_thread(stored_dockerfile, spec)
+        for base in bases_to_pull(spec, dockerfile):
+            if not await self._inspect(base):
+                await self._pull(base)
+        await build(self._engine, spec, dockerfile, name)
 
     async def _inspect(self, name: str) -> dict[str, Any] | None:
         with engine_errors():

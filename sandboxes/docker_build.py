@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import posixpath
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ from aiodocker.jsonstream import json_stream_stream
 
 from .backend import Spec
 from .errors import SandboxError
-from .image_config import assignments, dockerfile, expand, instructions
+from .image_config import assignments, expand, instructions
+from .tar import tarfile
 
 BUILDKIT_ONLY = re.compile(
     r"^RUN --|^(COPY|ADD)( --\S+)* --(chmod|link|parents|exclude|checksum)|\$\{?(TARGET|BUILD)(PLATFORM|ARCH|OS)\b"
@@ -21,17 +23,28 @@ BUILDKIT_ONLY = re.compile(
 )
 
 
+def stored_dockerfile(spec: Spec) -> str:
+    """From the context's snapshot, which is all that a cluster's node has of it."""
+    assert spec.context
+    with tarfile.open(spec.context.snapshot()) as archive:
+        try:
+            file = archive.extractfile(posixpath.normpath(spec.build.get("dockerfile", "Dockerfile")))
+        except KeyError:  # it is outside the context, which the engine will say
+            return ""
+        return file.read().decode("utf-8-sig", "replace") if file else ""
+
+
 def _needs_buildkit(text: str) -> bool:
     return any(BUILDKIT_ONLY.search(f"{keyword} {rest}") for keyword, rest in instructions(text))
 
 
-def bases_to_pull(spec: Spec) -> Iterator[str]:
+def bases_to_pull(spec: Spec, dockerfile: str) -> Iterator[str]:
     """BuildKit pulls only through a client's session, so the images that it needs must be there already."""
-    if not _needs_buildkit(text := dockerfile(spec)):
+    if not _needs_buildkit(dockerfile):
         return
-    yield from re.findall(r"\A#\s*syntax\s*=\s*(\S+)", text)
+    yield from re.findall(r"\A#\s*syntax\s*=\s*(\S+)", dockerfile)
     stages, arguments = {"scratch"}, dict[str, str]()
-    for keyword, rest in instructions(text):
+    for keyword, rest in instructions(dockerfile):
         named = re.findall(r"(?:--|[,=])from=([^\s,]+)", rest.partition("\n")[0]) if keyword in ("RUN", "COPY") else []
         if keyword == "ARG":
             arguments |= {name: value for name, value in assignments(keyword, rest, arguments).items() if value}
@@ -41,14 +54,14 @@ def bases_to_pull(spec: Spec) -> Iterator[str]:
         stages.update(word.lower() for word in words[2:])
 
 
-async def build(engine: aiodocker.Docker, spec: Spec, tag: str) -> None:
+async def build(engine: aiodocker.Docker, spec: Spec, dockerfile: str, tag: str) -> None:
     assert spec.context
     query = {"t": tag, "forcerm": "1", **spec.build, "buildargs": json.dumps(spec.build.get("buildargs", {}))}
-    query |= {"version": "2"} if _needs_buildkit(dockerfile(spec)) else {}
+    query |= {"version": "2"} if _needs_buildkit(dockerfile) else {}
     keys = {"params": query, "headers": {"content-type": "application/x-tar"}, "timeout": aiohttp.ClientTimeout()}
     log: deque[str] = deque(maxlen=40)
     try:
-        with (await asyncio.to_thread(spec.context.snapshot)).open("rb") as tar:
+        with spec.context.tar.open("rb") as tar:
             # aiodocker's own `build` can name neither a stage nor a builder.
             async with asyncio.timeout(spec.build_timeout), engine._query("build", "POST", data=tar, **keys) as reply:
                 async for step in json_stream_stream(reply):
