@@ -6,15 +6,19 @@ from collections import deque
 from collections.abc import Callable
 
 SHRINK, GROW = 2, 0.25
-"""Calls in flight, for each refusal and each success. They balance where one try in nine is refused, so an overloaded
-provider that turns away a few calls at random does not bring a run to a crawl."""
+"""Calls in flight, for each sign of a limit and each success."""
+STREAK = 3
+"""So many refusals with no success between them are a sign of a limit, as is one that names a wait. Fewer may be
+an overloaded provider's, which turns calls away at random however few are made."""
 
 
 class Throttle:
     """No limit until the provider pushes back; then one that shrinks with refusals and grows with successes."""
 
     def __init__(self, announce: Callable[[float], None]) -> None:
-        self.window, self._in_flight = math.inf, 0
+        self.window, self._in_flight, self._streak = math.inf, 0, 0
+        self._met_at = math.inf
+        """Calls in flight when a limit last showed, until more than that prove to be allowed."""
         self._announce = announce
         self._held_until = -math.inf
         self._waiting: deque[asyncio.Future[None]] = deque()
@@ -31,15 +35,20 @@ class Throttle:
             raise
 
     def leave(self, succeeded: bool) -> None:
+        if succeeded:
+            self.window, self._streak = self.window + GROW, 0
+            self._met_at = self._met_at if self._in_flight <= self._met_at else math.inf
         self._in_flight -= 1
-        self.window += GROW * succeeded
         self._admit()
 
     def refused(self, wait: float) -> None:
-        """The provider refused one of this gateway's calls. The other gateways hear of it."""
-        self._announce(wait)
-        self.slow_down(wait)
-        self.window = max(1, self.window - SHRINK)
+        """The provider refused one of this gateway's calls. The other gateways hear of a limit."""
+        self._streak += 1
+        if wait or self._streak >= STREAK or self._in_flight >= self._met_at:
+            self._met_at = self._in_flight
+            self._announce(wait)
+            self.slow_down(wait)
+            self.window = max(1, self.window - SHRINK)
 
     def slow_down(self, wait: float) -> None:
         """Let in no more calls than are in flight now, and none for `wait` seconds."""

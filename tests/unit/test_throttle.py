@@ -64,9 +64,10 @@ def test_a_limit_is_used_fully_and_seldom_met(capacity, latency):
     assert time < 1.3 * AGENTS / capacity
 
 
-def test_a_few_refusals_at_random_cost_little_time():
-    refused, time = work_against(lambda busy, now, chance: chance.random() < 0.05, latency=10)
-    assert refused > 0
+@pytest.mark.parametrize("share", [0.05, 0.15, 0.25])
+def test_refusals_at_random_cost_little_time(share):
+    refused, time = work_against(lambda busy, now, chance: chance.random() < share, latency=10)
+    assert refused == pytest.approx(share, abs=0.03)
     assert time < 1.5
 
 
