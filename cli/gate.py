@@ -89,7 +89,7 @@ def _summary(finding: Finding) -> str:
 
 
 def _evidence(finding: Finding) -> list[str]:
-    """Every trial that is not fine, or else one that is, named as `show` takes it."""
+    """Every trial that is not fine, or else one that is."""
     wrong, trials = [line for line in finding.lines if line.state not in FINE], defaultdict(list)
     for line in wrong or [line for line in finding.lines if line.state == finding.state][:1]:
         trials[f"{line.state}: {line.evidence}" if line.state != finding.state else line.evidence].append(line.trial)

@@ -1,6 +1,7 @@
 """The command line's arguments. Each command is in commands.py."""
 
 import argparse
+import contextlib
 import gc
 import os
 import signal
@@ -169,6 +170,15 @@ def _without_pandas() -> None:
         del sys.meta_path[0]
 
 
+def _store_keys(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
+    """A command that reads an object store gets the variables of `.env`, as the run that wrote there did."""
+    if not any("://" in (vars(arguments).get(name) or "") for name in ("folder", "against")):
+        return contextlib.nullcontext()
+    from ..runner.options import dotenv
+
+    return dotenv(".")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     arguments = parser().parse_args(words or ["--help"])
@@ -181,7 +191,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, a hang-up stays ignored
             signal.signal(number, signal.default_int_handler)
     try:
-        return getattr(commands, arguments.command)(arguments) or 0
+        with _store_keys(arguments):
+            return getattr(commands, arguments.command)(arguments) or 0
     except InputError as error:
         trouble(f"error: {error}")
         return 3 if isinstance(error, Incomplete) else 2

@@ -125,6 +125,7 @@ def _record_run(plan: Plan, books: Books) -> None:
         "baseline": plan.matrix.launch.baseline,
         "budget_usd": plan.budget,
         "pins": plan.pins,
+        "rehearse": plan.options.rehearse,
         "until_decided": plan.options.until_decided,
         "task_order": list({cell.task.name: None for cell in plan.cells}) if plan.options.until_decided else None,
     }

@@ -23,6 +23,7 @@ from .reading.units import listed
 from .tasks.finding import find_tasks
 
 MAX_TRIALS = 1_000_000
+REHEARSAL = "-rehearsal"
 
 
 @dataclass
@@ -118,8 +119,9 @@ async def _make_plan(location: Location, options: Options, online: bool, backend
     for entry in listed(matrix.source.get("triage")):
         matrix.check({axis: value for axis, value in entry.items() if axis not in ("check", "note")}, "triage")
     matrix.check(only, "--only")
-    folder = re.sub(r"[/\x00]", "-", matrix.name) + "-rehearsal" * options.rehearse
+    folder = re.sub(r"[/\x00]", "-", matrix.name) + REHEARSAL * options.rehearse
     results = Results(options.out or matrix.path.parent / "results" / folder, missing_ok=True, repair=False)
+    _keep_rehearsals_apart(results, options.rehearse)
     arms, trials = list(matrix.arms()), options.trials or matrix.launch.trials
     if (total := len(tasks) * len(arms) * trials) > MAX_TRIALS:
         raise InputError(f"{matrix.path}: {total:,} trials are more than the limit of {MAX_TRIALS:,} for one matrix")
@@ -145,3 +147,11 @@ async def _make_plan(location: Location, options: Options, online: bool, backend
         for row in results.rows(table, ["cell_id", "trial", "attempt_id", "grading_due", *_COSTS]):
             made.stored[row["cell_id"]] += [] if row["attempt_id"] in excluded else [row]
     return made
+
+
+def _keep_rehearsals_apart(results: Results, rehearse: bool) -> None:
+    """In one folder, scripted scores would take the place of real ones, and their dollars would use up its budget."""
+    out, runs = results.files.location, results.catalog.runs
+    if runs and runs[-1].get("rehearse", out.rstrip("/").endswith(REHEARSAL)) != rehearse:
+        held, way = ("a real run", "leave out") if rehearse else ("a rehearsal", "add")
+        raise InputError(f"{out} holds {held}, and rehearsals are kept apart; {way} --rehearse, or change --out")

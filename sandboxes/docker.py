@@ -18,11 +18,12 @@ from filelock import AsyncFileLock
 
 from .backend import MAIN, Backend, Image, Lease, Spec, combined_id
 from .channel import guest_command
-from .docker_build import bases_to_pull, build, stored_dockerfile
+from .docker_build import bases_to_pull, build
 from .docker_engine import Container, engine_errors, limits, remove, root_config
 from .docker_stack import VOLUME, Stack, remove_volume
 from .errors import SandboxError, Unavailable
 from .folder import cache_folder
+from .image_config import dockerfile
 from .tar import tarfile
 from .toolbox import PYTHON, PYTHON_PROBE, Toolbox, add_to, architecture
 
@@ -141,11 +142,11 @@ class Docker(Backend):
             return await self._engine.images.inspect(name)
 
     async def _build(self, spec: Spec, name: str) -> None:
-        dockerfile = await asyncio.to_thread(stored_dockerfile, spec)
-        for base in bases_to_pull(spec, dockerfile):
+        text = await asyncio.to_thread(dockerfile, spec)
+        for base in bases_to_pull(spec, text):
             if not await self._inspect(base):
                 await self._pull(base)
-        await build(self._engine, spec, dockerfile, name)
+        await build(self._engine, spec, text, name)
 
     async def _inspect(self, name: str) -> dict[str, Any] | None:
         with engine_errors():

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import json
-import posixpath
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -15,23 +14,11 @@ from aiodocker.jsonstream import json_stream_stream
 from .backend import Spec
 from .errors import SandboxError
 from .image_config import assignments, expand, instructions
-from .tar import tarfile
 
 BUILDKIT_ONLY = re.compile(
     r"^RUN --|^(COPY|ADD)( --\S+)* --(chmod|link|parents|exclude|checksum)|\$\{?(TARGET|BUILD)(PLATFORM|ARCH|OS)\b"
     r"|\n"  # a here-document
 )
-
-
-def stored_dockerfile(spec: Spec) -> str:
-    """From the context's snapshot, which is all that a cluster's node has of it."""
-    assert spec.context
-    with tarfile.open(spec.context.snapshot()) as archive:
-        try:
-            file = archive.extractfile(posixpath.normpath(spec.build.get("dockerfile", "Dockerfile")))
-        except KeyError:  # it is outside the context, which the engine will say
-            return ""
-        return file.read().decode("utf-8-sig", "replace") if file else ""
 
 
 def _needs_buildkit(text: str) -> bool:

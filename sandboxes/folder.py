@@ -138,6 +138,6 @@ def build_context(context: Folder, dockerfile: str = "Dockerfile") -> Folder:
         for line in lines
         if line and not line.startswith("#")
     )
-    kept = {name for name in context.names if name == dockerfile or not ignored.match_file(name)}
+    kept = {name for name in context.names if name == os.path.normpath(dockerfile) or not ignored.match_file(name)}
     above = {name[: index + 1] for name in kept for index, letter in enumerate(name) if letter == "/"}
     return Folder.scan(context.path, lambda name: name not in kept and name not in above)

@@ -1,5 +1,6 @@
 """What a Dockerfile says of USER, WORKDIR, ENV and ENTRYPOINT, for providers that do not report an image's settings."""
 
+import contextlib
 import json
 import posixpath
 import re
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from .backend import DEFAULT_PATH, Image, Spec
+from .tar import tarfile
 
 VARIABLE = r"\$(\w+)|\$\{(\w+)(?:(:?[-+])((?:[^{}]|\{[^{}]*\})*))?\}"
 WORD = r"""(?:\\.|\$\{[^}]*\}|"(?:\\.|[^"\\])*"|'[^']*'|\S)+"""
@@ -25,12 +27,15 @@ class ImageConfig:
 
 
 def dockerfile(spec: Spec) -> str:
-    """Empty for an image that is only named."""
-    return (
-        (spec.context.path / spec.build.get("dockerfile", "Dockerfile")).read_text("utf-8-sig", "replace")
-        if spec.context
-        else ""
-    )
+    """From the snapshot once there is one, which is all that a cluster's node has. Empty for a named image."""
+    if not spec.context:
+        return ""
+    name = posixpath.normpath(spec.build.get("dockerfile", "Dockerfile"))
+    if name in spec.context.names and spec.context.tar.exists():
+        with tarfile.open(spec.context.tar) as archive, contextlib.suppress(KeyError):  # a link out of the context
+            if file := archive.extractfile(name):
+                return file.read().decode("utf-8-sig", "replace")
+    return path.read_text("utf-8-sig", "replace") if (path := spec.context.path / name).is_file() else ""
 
 
 def instructions(text: str) -> Iterator[tuple[str, str]]:

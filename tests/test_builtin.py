@@ -137,4 +137,7 @@ def test_a_rehearsal_calls_no_provider_and_stays_apart(project, provider):
     outcome = project.run(rehearse=True, out=None)
     assert (outcome.missing, server.calls, outcome.out.endswith("-rehearsal")) == (0, 0, True)
     assert "scripted" in project.cli("reduce", outcome.out).stdout
-    assert not any(map((real := project.plan(out=outcome.out)).reused, real.cells))
+    assert "holds a rehearsal" in project.cli("run", "matrix.yaml", "--out", outcome.out, code=2).stderr
+    assert project.run().missing == 0
+    assert "holds a real run" in project.cli("run", "matrix.yaml", "--out", project.out, "--rehearse", code=2).stderr
+    assert project.sql("select count(*), min(billed_usd) > 0 from calls") == [(server.calls, True)]

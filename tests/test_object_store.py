@@ -40,6 +40,17 @@ def wake(store):
     store._lock._ended, store._lock._confirmed = threading.Event(), 0
 
 
+def test_commands_find_the_keys_in_dotenv(s3, project, monkeypatch):
+    with contextlib.closing(begin(Store(s3), cell())) as store:
+        finish(store, cell(), 1, 0.75)
+    keys = {name: os.environ[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
+    for name in keys:
+        monkeypatch.delenv(name)
+    project.cli("reduce", s3, code=2)
+    project.write(".env", "".join(f"{name}={value}\n" for name, value in keys.items()))
+    assert "0.75" in project.cli("reduce", s3).stdout
+
+
 def test_results_are_written_read_compacted_and_changed(s3):
     with small_shards():
         store = begin(Store(s3), cell(trials=3))

@@ -200,6 +200,8 @@ def validate(
     match error["type"]:
         case "extra_forbidden":
             message = f"unknown key {name!r}; {suggest(error['loc'][-1], _fields(model, error['loc'][:-1]))}"
+            if given is None and " " in str(error["loc"][-1]):
+                message = f"{error['loc'][-1]!r} is read as a key, since a comma ends a value in {{ }}; quote the text"
         case "missing":
             message = f"{name!r} is missing"
         case "value_error":

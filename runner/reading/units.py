@@ -1,5 +1,6 @@
 """Durations, sizes, money and paths, in the spellings that people use."""
 
+import difflib
 import os
 import re
 from pathlib import Path
@@ -76,8 +77,13 @@ def existing_path(value: Any, info: ValidationInfo) -> Path:
 
 def _text_or_file(value: str, info: ValidationInfo) -> str:
     looks_like_path = re.fullmatch(r"(\.{1,2}|~)/.*|\S+\.(md|txt|jsonl)", value)
-    is_path = looks_like_path or os.path.isfile(os.path.join(info.context or ".", value))
-    return read_text(existing_path(value, info)) if is_path else value
+    path = Path(info.context or ".", value)
+    if looks_like_path or os.path.isfile(path):
+        return read_text(existing_path(value, info))
+    is_like_name = re.fullmatch(r"[\w./-]{1,200}\.\w+", value) and path.parent.is_dir()
+    if is_like_name and (meant := difflib.get_close_matches(path.name, os.listdir(path.parent), 1, cutoff=0.8)):
+        raise ValueError(f"{path} is no file; did you mean {meant[0]!r}?")
+    return value
 
 
 def listed(value: Any) -> Any:

@@ -70,6 +70,8 @@ exclude:
         ("axes: {model: [antropic/x]}", 3, "did you mean 'anthropic'?"),
         ("axes: {harness: [noop]}\nprices:\n  a/b: {input: 1, outptu: 2}", 5, "did you mean 'output'?"),
         ("axes: {harness: [noop]}\ninstructions: ./gone.md", 4, "does not exist"),
+        ("axes: {harness: [noop]}\ninstructions: matrix.yml", 4, "did you mean 'matrix.yaml'?"),
+        ("axes:\n  harness: [noop]\n  tip: {a: {instructions: Test it, then code.}}", 5, "quote the text"),
         ("axes:\n\tharness: [noop]", 4, "not tabs"),
         ("axes: " + "[" * 50 + "]" * 50, 3, "nested deeper"),
         (

@@ -68,7 +68,7 @@ def test_a_limit_is_used_fully_and_seldom_met(capacity, latency):
 def test_refusals_at_random_cost_little_time(share):
     refused, time = work_against(lambda busy, now, chance: chance.random() < share, latency=10)
     assert refused == pytest.approx(share, abs=0.03)
-    assert time < 1.5
+    assert time < 1.45 + share  # each refusal has a pause of its own
 
 
 def test_the_window_opens_again_after_an_outage():
