@@ -142,6 +142,8 @@ class Docker(Backend):
             return await self._engine.images.inspect(name)
 
     async def _build(self, spec: Spec, name: str) -> None:
+        assert spec.context
+        await asyncio.to_thread(spec.context.snapshot)
         text = await asyncio.to_thread(dockerfile, spec)
         for base in bases_to_pull(spec, text):
             if not await self._inspect(base):
